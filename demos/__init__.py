@@ -1,0 +1,1 @@
+"""The web demo and the two-dimensional toy."""

@@ -1,0 +1,1 @@
+"""Speed benchmarks. Each module has `measure(options)` and reports ratios from one run."""

@@ -1,0 +1,25 @@
+"""`python -m evals.speed`"""
+
+from importlib import import_module
+
+from evals.speed.options import Options
+from shared.cli import main
+
+
+def run(options: Options) -> None:
+    import torch
+
+    from shared.devices import choose_device
+    from shared.reports.spreadsheets import write_csv
+
+    print(f"Device: {choose_device(options.device)}, {torch.get_num_threads()} CPU threads")
+    for name in options.only:
+        table = import_module(f"evals.speed.{name}").measure(options)
+        write_csv(options.out / f"{name}.csv", table)
+        print(
+            f"\n{name}\n{table.to_string(index=False, float_format='{:.4g}'.format, na_rep='')}", flush=True
+        )
+
+
+if __name__ == "__main__":
+    main(Options, run)

@@ -1,0 +1,1 @@
+"""Velocity fields and the pretrained networks around them."""

@@ -1,0 +1,139 @@
+"""DDPM++, the U-Net of Song et al. (2021), as a velocity field for images."""
+
+import math
+from dataclasses import dataclass
+from typing import Literal
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from shared.nets.time_embedding import TimeEmbedding
+
+
+@dataclass(frozen=True)
+class UNetConfig:
+    """The defaults are the paper's network for 32 px."""
+
+    width: int = 128
+    multipliers: tuple[int, ...] = (1, 2, 2, 2)
+    """Each level's width, in units of `width`. Every level after the first halves the resolution."""
+    blocks: int = 4
+    attention: tuple[int, ...] = (1,)
+    """The levels, counted from 0, that have attention. The middle always has."""
+    dropout: float = 0.0
+    channels: int = 3
+    patch: int = 1
+    """Fold squares of this side into channels first, which divides the work by its square."""
+
+    @property
+    def stride(self) -> int:
+        """What an image's height and width must be multiples of."""
+        return self.patch * 2 ** (len(self.multipliers) - 1)
+
+
+def _norm(width: int) -> nn.GroupNorm:
+    return nn.GroupNorm(math.gcd(max(1, width // 4), 32, width), width, eps=1e-6)
+
+
+def _conv(inputs: int, outputs: int, size: int, gain: float = 1.0) -> nn.Conv2d:
+    conv = nn.Conv2d(inputs, outputs, size, padding=size // 2)
+    nn.init.xavier_uniform_(conv.weight, gain)
+    assert conv.bias is not None
+    nn.init.zeros_(conv.bias)
+    return conv
+
+
+class Attention(nn.Module):
+    """One head over all positions."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.norm, self.qkv, self.out = _norm(width), _conv(width, 3 * width, 1), _conv(width, width, 1, 1e-5)
+
+    def forward(self, x: Tensor) -> Tensor:
+        tokens = self.qkv(self.norm(x)).flatten(2).transpose(1, 2)
+        mixed = F.scaled_dot_product_attention(*tokens[:, None].chunk(3, dim=-1))[:, 0]
+        return (x + self.out(mixed.transpose(1, 2).reshape(x.shape))) * math.sqrt(0.5)
+
+
+class Block(nn.Module):
+    """A BigGAN-style residual block, which resamples inside both of its branches."""
+
+    def __init__(
+        self,
+        inputs: int,
+        outputs: int,
+        config: UNetConfig,
+        attend: bool = False,
+        resample: Literal["up", "down"] | None = None,
+    ) -> None:
+        super().__init__()
+        self.resample = {"up": nn.Upsample(scale_factor=2), "down": nn.AvgPool2d(2), None: nn.Identity()}[
+            resample
+        ]
+        self.norm1, self.conv1 = _norm(inputs), _conv(inputs, outputs, 3)
+        self.time = nn.Linear(4 * config.width, outputs)
+        self.norm2, self.conv2 = _norm(outputs), _conv(outputs, outputs, 3, 1e-5)
+        self.dropout = nn.Dropout(config.dropout)
+        self.skip = _conv(inputs, outputs, 1) if inputs != outputs or resample else nn.Identity()
+        self.attention = Attention(outputs) if attend else nn.Identity()
+
+    def forward(self, x: Tensor, time: Tensor) -> Tensor:
+        hidden = self.conv1(self.resample(F.silu(self.norm1(x)))) + self.time(time)[:, :, None, None]
+        hidden = self.conv2(self.dropout(F.silu(self.norm2(hidden))))
+        return self.attention((self.skip(self.resample(x)) + hidden) * math.sqrt(0.5))
+
+
+class UNet(nn.Module):
+    """Images (B, channels, H, W) and times (B,) to velocities. It starts near zero."""
+
+    def __init__(self, config: UNetConfig) -> None:
+        super().__init__()
+        self.config = config
+        folded = config.channels * config.patch**2
+        widths = [config.width * multiplier for multiplier in config.multipliers]
+        self.time = TimeEmbedding(config.width, 4 * config.width)
+        self.enter = _conv(folded, config.width, 3)
+
+        self.down = nn.ModuleList()
+        skips = [config.width]
+        for level, width in enumerate(widths):
+            if level:
+                self.down.append(Block(skips[-1], skips[-1], config, resample="down"))
+                skips.append(skips[-1])
+            for _ in range(config.blocks):
+                self.down.append(Block(skips[-1], width, config, level in config.attention))
+                skips.append(width)
+
+        current = skips[-1]
+        self.middle = nn.ModuleList(Block(current, current, config, attend) for attend in (True, False))
+
+        self.up = nn.ModuleList()
+        for level, width in reversed(list(enumerate(widths))):
+            for block in range(config.blocks + 1):
+                attend = level in config.attention and block == config.blocks
+                self.up.append(Block(current + skips.pop(), width, config, attend))
+                current = width
+            if level:
+                self.up.append(Block(current, current, config, resample="up"))
+
+        self.leave = nn.Sequential(_norm(current), nn.SiLU(), _conv(current, folded, 3, 1e-5))
+        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+    def forward(self, x: Tensor, t: Tensor) -> Tensor:
+        time = self.time(t)
+        hidden = self.enter(
+            F.pixel_unshuffle(x, self.config.patch).contiguous(memory_format=torch.channels_last)
+        )
+        skips = [hidden]
+        for block in self.down:
+            hidden = block(hidden, time)
+            skips.append(hidden)
+        for block in self.middle:
+            hidden = block(hidden, time)
+        for block in self.up:
+            if not isinstance(block.resample, nn.Upsample):
+                hidden = torch.cat([hidden, skips.pop()], dim=1)
+            hidden = block(hidden, time)
+        return F.pixel_shuffle(self.leave(hidden), self.config.patch).to(x.dtype)

@@ -1,0 +1,72 @@
+"""Sharing work between the processes that `torchrun` or `accelerate launch` started.
+
+With one process, every function here is trivial. With several, all must make the same calls
+in the same order, and all must see the same run folder.
+"""
+
+import atexit
+import os
+from collections.abc import Callable
+from datetime import timedelta
+from functools import cache
+from typing import Any, TypeVar
+
+import torch
+import torch.distributed as dist
+
+from shared.errors import UserError
+
+T = TypeVar("T")
+
+
+def count() -> int:
+    return int(os.environ.get("WORLD_SIZE", 1))
+
+
+def rank() -> int:
+    return int(os.environ.get("RANK", 0))
+
+
+def is_main() -> bool:
+    """Whether this is the one process that writes and prints."""
+    return rank() == 0
+
+
+@cache
+def connect() -> None:
+    """Join the other processes. The time-out allows for one of them downloading a dataset."""
+    from accelerate import PartialState
+
+    state = PartialState(cpu=not torch.cuda.is_available(), timeout=timedelta(hours=12))
+    atexit.register(state.destroy_process_group)
+
+
+def share(size: int) -> slice:
+    """This process's part of `size` items. The parts are contiguous and in rank order."""
+    return slice(size * rank() // count(), size * (rank() + 1) // count())
+
+
+def gather(value: T) -> list[T]:
+    """Every process's `value`, in rank order."""
+    if count() == 1:
+        return [value]
+    connect()
+    values: list[Any] = [None] * count()
+    dist.all_gather_object(values, value)
+    return values
+
+
+def on_main(work: Callable[[], T]) -> T:
+    """Do `work` in the main process while the others wait. All get its result, or its refusal."""
+    if count() == 1:
+        return work()
+    outcome: Any = None
+    if is_main():
+        try:
+            outcome = work()
+        except (UserError, OSError) as error:
+            outcome = error
+    outcome = gather(outcome)[0]
+    if isinstance(outcome, UserError | OSError):
+        raise outcome
+    return outcome

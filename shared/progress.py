@@ -1,0 +1,27 @@
+"""The progress bar of every long loop."""
+
+import logging
+import sys
+from collections.abc import Iterable
+from typing import Any
+
+from tqdm import tqdm
+
+from shared.cli import log
+
+
+def progress(items: Iterable[Any] | None, label: str, **options: Any) -> tqdm:
+    """A tqdm bar that shows only where `log` is heard: in a command's main process.
+
+    In a log file it prints twice a minute. Work that takes under a second prints nothing.
+    """
+    return tqdm(
+        items,
+        desc=label,
+        disable=not log.isEnabledFor(logging.INFO),
+        delay=1,
+        mininterval=0.2 if sys.stderr.isatty() else 30,
+        maxinterval=60,
+        dynamic_ncols=True,
+        **options,
+    )

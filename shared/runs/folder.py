@@ -1,0 +1,130 @@
+"""A run: a folder that describes itself and holds no path that it needs in order to open.
+
+run.json                          format version, kind, configuration, each stage's settings
+<stage>.safetensors               a finished stage's model
+checkpoints/<stage>.safetensors   the state of an unfinished stage
+logs/<stage>.jsonl                its losses
+"""
+
+import json
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from dataclasses import asdict, dataclass, field, is_dataclass
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from shared import processes
+from shared.errors import UserError
+from shared.runs.atomic import PARTIAL, write_json
+
+FORMAT = 1
+MANIFEST = "run.json"
+_OUR_SUFFIXES = {".json", ".jsonl", ".csv", ".html", ".safetensors", ".png"}
+
+
+@dataclass(frozen=True)
+class Run:
+    folder: Path
+    kind: str
+    config: dict[str, Any]
+    stages: dict[str, Any] = field(default_factory=dict)
+    """The settings of each declared stage, in the order of declaration."""
+
+    @classmethod
+    def open(cls, folder: Path | str, kind: str | None = None) -> "Run":
+        """Read an existing run, which must be of `kind` if that is given."""
+        folder = Path(folder)
+        path = folder / MANIFEST
+        if not path.is_file():
+            raise UserError(f"{folder} is not a run: it has no {MANIFEST}.")
+        try:
+            manifest = json.loads(path.read_bytes())
+            newer = manifest["format"] > FORMAT
+            if not newer:
+                run = cls(folder, manifest["kind"], dict(manifest["config"]), dict(manifest["stages"]))
+        except (ValueError, KeyError, TypeError) as error:
+            raise UserError(f"{path} is damaged; restore it from a copy.") from error
+        if newer:
+            raise UserError(
+                f"{folder} has run format {manifest['format']}, newer than this release's {FORMAT}; "
+                "upgrade Straightflow."
+            )
+        if kind is not None and run.kind != kind:
+            raise UserError(f"{folder} is a run of kind '{run.kind}', and this needs one of kind '{kind}'.")
+        return run
+
+    @classmethod
+    @contextmanager
+    def start(cls, folder: Path | str, kind: str, config: Any) -> Iterator["Run"]:
+        """Create the run or re-enter it, and hold its lock. `config` is a dataclass or a mapping.
+
+        A different configuration, a second process and a folder of other files are refused.
+        """
+        run = cls(Path(folder), kind, _plain(config))
+        with ExitStack() as stack:
+            processes.on_main(lambda: run._claim(stack))
+            yield cls.open(folder)
+
+    def declare(self, stage: str, settings: Any) -> None:
+        """Record a stage's settings. Settings that differ from those on record are refused."""
+        settings = _plain(settings)
+        if stage in self.stages:
+            self._require_same({stage: self.stages[stage]}, {stage: settings})
+        else:
+            self.stages[stage] = settings
+            processes.on_main(self._write)
+
+    def weights(self, stage: str) -> Path:
+        return self.folder / f"{stage}.safetensors"
+
+    def checkpoint(self, stage: str) -> Path:
+        return self.folder / "checkpoints" / f"{stage}.safetensors"
+
+    def log(self, stage: str) -> Path:
+        return self.folder / "logs" / f"{stage}.jsonl"
+
+    def finished(self) -> list[str]:
+        """The declared stages that have their model, in order."""
+        return [stage for stage in self.stages if self.weights(stage).is_file()]
+
+    def _claim(self, stack: ExitStack) -> None:
+        self.folder.mkdir(parents=True, exist_ok=True)
+        try:
+            stack.enter_context(FileLock(self.folder / ".lock", timeout=0))
+        except Timeout:
+            raise UserError(
+                f"Another process is using {self.folder}; wait, or choose another --out."
+            ) from None
+        for leftover in [*self.folder.glob(f"{PARTIAL}*"), *self.folder.glob(f"*/{PARTIAL}*")]:
+            leftover.unlink()
+        if (self.folder / MANIFEST).exists():
+            self._require_same(self.open(self.folder, self.kind).config, self.config)
+        elif any(path.suffix.lower() in _OUR_SUFFIXES for path in self.folder.iterdir()):
+            raise UserError(f"{self.folder} holds files that a run could overwrite; choose a new --out.")
+        else:
+            self._write()
+
+    def _write(self) -> None:
+        manifest = {"format": FORMAT, "kind": self.kind, "config": self.config, "stages": self.stages}
+        write_json(self.folder / MANIFEST, manifest)
+
+    def _require_same(self, stored: Mapping[str, Any], wanted: Mapping[str, Any]) -> None:
+        if changes := "; ".join(_differences(stored, wanted)):
+            raise UserError(f"{self.folder} was made with other settings ({changes}); choose another --out.")
+
+
+def _plain(config: Any) -> dict[str, Any]:
+    """`config` as it reads back from JSON."""
+    mapping = asdict(config) if is_dataclass(config) and not isinstance(config, type) else config
+    return json.loads(json.dumps(mapping, default=str))
+
+
+def _differences(stored: Mapping[str, Any], wanted: Mapping[str, Any], prefix: str = "") -> Iterator[str]:
+    for key in {**stored, **wanted}:
+        old, new = stored.get(key), wanted.get(key)
+        if isinstance(old, dict) and isinstance(new, dict):
+            yield from _differences(old, new, f"{prefix}{key}.")
+        elif old != new:
+            yield f"{prefix}{key}: {old!r} there, {new!r} now"

@@ -1,0 +1,64 @@
+"""Large arrays that are computed a batch at a time, survive interruption and never sit in memory."""
+
+import math
+import os
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from shared import processes
+from shared.progress import progress
+from shared.runs.atomic import atomic_path
+
+_DTYPE = np.dtype("<f2")
+
+
+def stored_rows(path: Path, count: int, compute: Callable[[Tensor], Tensor], batch: int) -> np.ndarray:
+    """A memory map of `compute(indices)` for all indices below `count`, kept as a float16 .npy file.
+
+    Batches are appended in order, so the file's length says how far the work got, and a later call
+    goes on from there. Several processes take one batch each in turn; the main one writes.
+    """
+    todo = range(processes.on_main(lambda: _rows_done(path, count, batch)), count, batch)
+    for turn in progress(range(0, len(todo), processes.count()), path.stem, unit="batch"):
+        mine = todo[turn : turn + processes.count()][processes.rank() :][:1]
+        made = [
+            compute(torch.arange(first, min(first + batch, count))).half().cpu().numpy() for first in mine
+        ]
+        parts = [part for parts in processes.gather(made) for part in parts]
+        if processes.is_main():
+            _append(path, count, np.concatenate(parts))
+    processes.gather(None)  # wait for the last write
+    return np.load(path, mmap_mode="r")
+
+
+def _rows_done(path: Path, count: int, batch: int) -> int:
+    """Cut the file back to whole batches and count its rows. An unusable file is deleted."""
+    try:
+        with path.open("rb+") as file:
+            np.lib.format.read_magic(file)
+            shape, _, dtype = np.lib.format.read_array_header_1_0(file)
+            if shape[0] != count or dtype != _DTYPE:
+                raise ValueError("another array")
+            row = math.prod(shape[1:]) * dtype.itemsize
+            done = (path.stat().st_size - file.tell()) // row
+            done = count if done >= count else done // batch * batch
+            file.truncate(file.tell() + done * row)
+            return done
+    except (FileNotFoundError, ValueError):
+        path.unlink(missing_ok=True)
+        return 0
+
+
+def _append(path: Path, count: int, rows: np.ndarray) -> None:
+    if not path.exists():
+        header = {"descr": _DTYPE.str, "fortran_order": False, "shape": (count, *rows.shape[1:])}
+        with atomic_path(path) as partial, partial.open("wb") as file:
+            np.lib.format.write_array_header_1_0(file, header)
+    with path.open("ab") as file:
+        file.write(rows.astype(_DTYPE).tobytes())
+        file.flush()
+        os.fsync(file.fileno())

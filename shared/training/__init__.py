@@ -1,0 +1,1 @@
+"""The one trainer, for features and images alike."""

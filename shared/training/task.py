@@ -1,0 +1,28 @@
+"""What the trainer trains."""
+
+from abc import ABC, abstractmethod
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+
+class Task(nn.Module, ABC):
+    """A model with its data and losses.
+
+    `draw` makes the whole batch of a step and holds all of that step's randomness. The trainer may
+    split its rows between processes and micro-batches, and passes each part to `forward`, which
+    returns named losses, each a mean over the rows. Their sum is minimised.
+    """
+
+    def __init__(self, model: nn.Module) -> None:
+        super().__init__()
+        self.model = model
+
+    @abstractmethod
+    def draw(self, size: int, generator: torch.Generator) -> tuple[Tensor, ...]:
+        """CPU tensors of `size` rows each."""
+
+    def parameter_groups(self, rate: float) -> list[dict[str, Any]]:
+        """The optimiser's groups. Each has its own rate and is clipped by itself."""
+        return [{"params": [p for p in self.parameters() if p.requires_grad], "lr": rate}]

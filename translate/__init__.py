@@ -1,0 +1,1 @@
+"""Unpaired image translation with Eq. 20 of the paper."""
