@@ -1,0 +1,1 @@
+"""Everything that reads users' files: images, labelled domains, datasets and cached features."""

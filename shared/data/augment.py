@@ -1,0 +1,54 @@
+"""Seeded augmentation. This is the only module that imports albumentations."""
+
+import os
+from collections.abc import Iterable
+from typing import Any, Literal
+
+import numpy as np
+
+Recipe = Literal["flip", "mild", "domainbed"]
+
+
+class Augmentation:
+    """Random views of images at ``size`` pixels, determined by the seed of each call.
+
+    ``flip`` mirrors half of the images. ``mild`` also crops to 80-100% of the area, which keeps
+    faces centred and colours true. ``domainbed`` is that benchmark's recipe for classifiers.
+    An instance must not be shared between threads.
+    """
+
+    def __init__(self, recipe: Recipe, size: int) -> None:
+        self._pipeline = _pipeline(recipe, size)
+
+    def __call__(self, images: Iterable[np.ndarray], seeds: int | Iterable[int]) -> np.ndarray:
+        """uint8 images (H, W, 3) of any sizes -> uint8 (N, size, size, 3).
+
+        Give one seed for each image to make its view independent of the rest of the batch.
+        """
+        images = list(images)
+        if isinstance(seeds, int):
+            seeds = np.random.default_rng(seeds).integers(2**63, size=len(images))
+        views = []
+        for image, seed in zip(images, seeds, strict=True):
+            self._pipeline.set_random_seed(int(seed))
+            views.append(self._pipeline(image=np.asarray(image))["image"])
+        return np.stack(views)
+
+
+def _pipeline(recipe: Recipe, size: int) -> Any:
+    os.environ["NO_ALBUMENTATIONS_UPDATE"] = "1"  # The import would otherwise query PyPI.
+    import albumentations as alb
+    import cv2
+
+    shape = (size, size)
+    if recipe == "flip":
+        steps = [alb.Resize(*shape, interpolation=cv2.INTER_AREA)]
+    elif recipe == "mild":
+        steps = [alb.RandomResizedCrop(shape, (0.8, 1.0), (0.95, 1.05), cv2.INTER_CUBIC)]
+    else:
+        steps = [
+            alb.RandomResizedCrop(shape, (0.7, 1.0), interpolation=cv2.INTER_AREA),
+            alb.ColorJitter(0.3, 0.3, 0.3, 0.3, p=1.0),
+            alb.ToGray(p=0.1),
+        ]
+    return alb.Compose([*steps, alb.HorizontalFlip(p=0.5)])

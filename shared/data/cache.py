@@ -1,0 +1,79 @@
+"""The user's cache: downloaded datasets, decoded pixels and extracted features."""
+
+import hashlib
+import math
+import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+from filelock import FileLock
+from numpy.typing import DTypeLike
+from platformdirs import user_cache_path
+
+from shared.errors import UserError
+
+_LARGEST_IN_MEMORY = 2**28
+
+
+def cache_folder(*parts: str) -> Path:
+    """A folder inside the cache, created on demand. ``STRAIGHTFLOW_CACHE`` moves the cache."""
+    root = os.environ.get("STRAIGHTFLOW_CACHE") or user_cache_path("straightflow")
+    folder = Path(root, *parts).expanduser().absolute()
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise UserError(
+            f"Cannot create the cache folder {folder} ({error.strerror}); "
+            "set STRAIGHTFLOW_CACHE to a folder that you can write to."
+        ) from error
+    return folder
+
+
+def cache_key(*parts: object) -> str:
+    """A file name that stands for ``parts``."""
+    return hashlib.sha256("\n".join(map(str, parts)).encode()).hexdigest()[:32]
+
+
+def scratch_array(shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
+    """An uninitialised array; above 256 MiB it maps a nameless file that vanishes with it."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    if size <= _LARGEST_IN_MEMORY:
+        return np.empty(shape, dtype)
+    with tempfile.TemporaryFile(dir=cache_folder()) as file:
+        if hasattr(os, "posix_fallocate"):  # A full disk then raises here instead of crashing.
+            os.posix_fallocate(file.fileno(), 0, size)
+        return np.memmap(file, dtype, mode="w+", shape=shape)
+
+
+@contextmanager
+def building(folder: Path) -> Iterator[Path | None]:
+    """Yield a staging folder that becomes ``folder`` once filled, or None if ``folder`` is whole.
+
+    One process builds while the others wait. An interrupted build finds its staging folder as it
+    left it. The finished folder records its size in bytes, so that one with lost or cut files is
+    staged again.
+    """
+    staging = folder.with_name(f".{folder.name}.partial")
+    with FileLock(folder.with_name(f".{folder.name}.lock")):
+        size_file = folder / ".size"
+        if size_file.is_file() and size_file.read_bytes() == _total_size(folder):
+            yield None
+            return
+        if folder.exists():
+            folder.rename(staging)
+        staging.mkdir(exist_ok=True)
+        yield staging
+        (staging / ".size").write_bytes(_total_size(staging))
+        staging.rename(folder)
+
+
+def _total_size(folder: Path) -> bytes:
+    total = 0
+    for parent, folders, names in os.walk(folder):
+        folders[:] = [name for name in folders if not name.startswith(".")]
+        visible = (name for name in names if not name.startswith("."))
+        total += sum(os.path.getsize(os.path.join(parent, name)) for name in visible)
+    return str(total).encode()

@@ -1,0 +1,106 @@
+"""A domain: images or features, with class names where they are known."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import numpy as np
+
+from shared.data.cache import scratch_array
+from shared.data.images import Skipped
+from shared.data.names import name_key
+from shared.errors import UserError
+
+UNLABELLED = ""
+
+
+@dataclass(frozen=True)
+class Domain:
+    """Row ``i`` is the input ``items[i]``, of class ``labels[i]`` (or ``UNLABELLED``).
+
+    A domain of images has ``files``, and ``features`` (N, width) once they are extracted. One that
+    was read from an ``.npz`` has features only. Rows are dropped through ``without`` alone, which
+    keeps all of these in step and records the reason.
+    """
+
+    name: str
+    items: list[str]
+    labels: list[str]
+    files: list[Path] | None = None
+    features: np.ndarray | None = None
+    skipped: list[Skipped] = field(default_factory=list)
+
+    def __len__(self) -> int:
+        return len(self.items)
+
+    @property
+    def classes(self) -> list[str]:
+        return sorted(set(self.labels) - {UNLABELLED})
+
+    @property
+    def matrix(self) -> np.ndarray:
+        """The features, for callers that know they are there."""
+        if self.features is None:
+            raise ValueError(f"The features of {self.name} have not been extracted.")
+        return self.features
+
+    def take(self, rows: Sequence[int]) -> "Domain":
+        """The given rows, in that order."""
+        return replace(
+            self,
+            items=[self.items[row] for row in rows],
+            labels=[self.labels[row] for row in rows],
+            files=None if self.files is None else [self.files[row] for row in rows],
+            features=None if self.features is None else self.features[list(rows)],
+        )
+
+    def without(self, reasons: dict[int, str]) -> "Domain":
+        """Leave out the rows in ``reasons``. Raises if that leaves nothing."""
+        if not reasons:
+            return self
+        names = self.files or [f"{self.name}, row {item}" for item in self.items]
+        skipped = [Skipped(str(names[row]), reason) for row, reason in sorted(reasons.items())]
+        if len(reasons) == len(self):
+            raise UserError(f"Nothing in {self.name} can be used ({skipped[0].item}: {skipped[0].reason}).")
+        kept = self.take([row for row in range(len(self)) if row not in reasons])
+        return replace(kept, skipped=self.skipped + skipped)
+
+    def spelled_like(self, classes: Iterable[str]) -> "Domain":
+        """Give each class one spelling: that in ``classes``, else its first one here."""
+        spelling: dict[str, str] = {}
+        own = dict.fromkeys(self.labels)
+        for name in (*classes, *own):
+            spelling.setdefault(name_key(name), name)
+        renamed = {label: spelling[name_key(label)] for label in own}
+        return replace(self, labels=[renamed[label] for label in self.labels])
+
+
+def merge(domains: Sequence[Domain]) -> Domain:
+    """Several domains as one, with classes matched by name. Large features are kept on disk."""
+    if len(domains) == 1:
+        return domains[0]
+    files = features = None
+    if all(domain.files is not None for domain in domains):
+        files = [path for domain in domains for path in domain.files or ()]
+    if all(domain.features is not None for domain in domains):
+        check_widths(domains)
+        matrices = [domain.matrix for domain in domains]
+        shape = (sum(map(len, matrices)), matrices[0].shape[1])
+        features = np.concatenate(matrices, out=scratch_array(shape, np.result_type(*matrices)))
+    merged = Domain(
+        name=" + ".join(domain.name for domain in domains),
+        items=[f"{domain.name}/{item}" for domain in domains for item in domain.items],
+        labels=[label for domain in domains for label in domain.labels],
+        files=files,
+        features=features,
+        skipped=[entry for domain in domains for entry in domain.skipped],
+    )
+    return merged.spelled_like(())
+
+
+def check_widths(domains: Sequence[Domain]) -> None:
+    """Refuse features of different widths, among the domains that have features."""
+    widths = {d.features.shape[1]: d.name for d in domains if d.features is not None}
+    if len(widths) > 1:
+        listed = ", ".join(f"{name} has {width}" for width, name in widths.items())
+        raise UserError(f"The features differ in width ({listed}); use one backbone for all.")

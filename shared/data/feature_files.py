@@ -1,0 +1,73 @@
+"""Read an ``.npz`` with ``features`` (N, width) and optional ``labels`` (N,). Nothing is unpickled."""
+
+import zipfile
+import zlib
+from pathlib import Path
+
+import numpy as np
+
+from shared.data.domain import UNLABELLED, Domain
+from shared.errors import UserError
+
+_ROWS_AT_ONCE = 4096
+
+
+def read_feature_file(path: Path) -> Domain:
+    """The file's rows; an item is a row's number, counted from 0."""
+    if not zipfile.is_zipfile(path):
+        raise UserError(f"{path} is damaged or not an .npz file; write it with numpy.savez.")
+    with np.load(path, allow_pickle=False) as archive:
+        if "features" not in archive:
+            held = ", ".join(archive.files) or "nothing"
+            raise UserError(f"{path} has no array named 'features'; it holds {held}.")
+        features = _member(path, archive, "features")
+        labels = _member(path, archive, "labels") if "labels" in archive else None
+    _check_features(path, features)
+    count = len(features)
+    names = [UNLABELLED] * count if labels is None else _label_names(path, labels, count)
+    if features.dtype.kind != "f":
+        features = features.astype(np.float32)
+    return Domain(str(path), [str(row) for row in range(count)], names, features=features)
+
+
+def _member(path: Path, archive: np.lib.npyio.NpzFile, name: str) -> np.ndarray:
+    try:
+        return np.asarray(archive[name])
+    except (ValueError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error) as error:
+        if "allow_pickle" in str(error):
+            kind = "str" if name == "labels" else "float"
+            raise UserError(
+                f"'{name}' in {path} is an object array, which could run code when opened; "
+                f"save it as numpy.asarray({name}, dtype={kind})."
+            ) from error
+        raise UserError(f"Cannot read '{name}' in {path} ({error}).") from error
+
+
+def _check_features(path: Path, features: np.ndarray) -> None:
+    if features.ndim != 2 or features.size == 0 or features.dtype.kind not in "fiub":
+        raise UserError(
+            f"'features' in {path} must be real numbers with one row for each item, "
+            f"but it is {features.dtype} of shape {features.shape}."
+        )
+    for start in range(0, len(features), _ROWS_AT_ONCE):
+        finite = np.isfinite(features[start : start + _ROWS_AT_ONCE]).all(axis=1)
+        if not finite.all():
+            row = start + int(finite.argmin())
+            raise UserError(f"'features' in {path} has NaN or infinite values, first in row {row}.")
+
+
+def _label_names(path: Path, labels: np.ndarray, count: int) -> list[str]:
+    if labels.shape not in ((count,), (count, 1)):
+        raise UserError(
+            f"'labels' in {path} has shape {labels.shape}, but there are {count} rows of features; "
+            "give one name or number for each."
+        )
+    labels = labels.reshape(count)
+    if labels.dtype.kind == "S":
+        labels = np.char.decode(labels, "utf-8", "backslashreplace")
+    if labels.dtype.kind != "f":
+        return [str(label).strip() for label in labels.tolist()]
+    missing = np.isnan(labels)
+    if not np.array_equal(labels[~missing] % 1, np.zeros((~missing).sum())):
+        raise UserError(f"'labels' in {path} has fractions; classes are names or whole numbers.")
+    return [UNLABELLED if gap else str(int(n)) for n, gap in zip(labels, missing, strict=True)]

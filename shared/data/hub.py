@@ -1,0 +1,159 @@
+"""Download a dataset's Hugging Face copy once, as ordinary image files in the user's cache."""
+
+import io
+import json
+import re
+import shutil
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from PIL import Image
+
+from shared.cli import log
+from shared.data.cache import building, cache_folder
+from shared.errors import UserError
+from shared.progress import progress
+from shared.runs.atomic import write_json
+
+
+@dataclass(frozen=True)
+class HubCopy:
+    """A dataset stored as Parquet shards, and the folders that its rows are written to.
+
+    ``layout`` is a folder pattern over ``{split}`` and the copy's columns. Numbers in a column are
+    replaced by the names that the shard or the dataset's card gives them, else by ``names``.
+    With ``split_lists``, ``<domain>_<split>.txt`` files record the copy's split, as in DomainNet.
+    """
+
+    title: str
+    repo: str
+    homepage: str
+    terms: str
+    layout: str
+    images: int
+    image_column: str = "image"
+    names: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    split_lists: bool = False
+
+
+def download(copy: HubCopy) -> Path:
+    """The dataset's folder in the cache. An interrupted download goes on at the shard it was in."""
+    root = cache_folder("datasets") / copy.repo.replace("/", "--")
+    with building(root) as staging:
+        if staging is not None:
+            log.warning(f"Downloading {copy.title} from {copy.repo} into {root}.")
+            log.warning(f"Terms: {copy.terms} See {copy.homepage}")
+            try:
+                _fill(staging, copy)
+            except UserError:
+                raise
+            except Exception as error:  # HTTP, Parquet and disk errors share no base class.
+                raise _failure(copy, str(error).strip().partition("\n")[0]) from error
+    return root
+
+
+def _failure(copy: HubCopy, cause: str) -> UserError:
+    return UserError(
+        f"Could not download {copy.title} from {copy.repo} ({cause}); try again, or fetch it from "
+        f"{copy.homepage}, unpack it anywhere and pass that folder as --data-root."
+    )
+
+
+def _fill(staging: Path, copy: HubCopy) -> None:
+    from huggingface_hub import hf_hub_download, list_repo_files
+
+    files = list_repo_files(copy.repo, repo_type="dataset")
+    shards = sorted(name for name in files if name.endswith(".parquet"))
+    if not shards:
+        raise _failure(copy, "it holds no Parquet files")
+
+    work = staging / ".work"
+    work.mkdir(exist_ok=True)
+    written: list[list[str]] = []
+    for number, shard in enumerate(progress(shards, copy.title, unit="shard")):
+        receipt = work / f"{number}.json"
+        if not receipt.exists():
+            local = Path(hf_hub_download(copy.repo, shard, repo_type="dataset", local_dir=work))
+            try:
+                rows = list(_unpack(local, _split_of(shard), number, staging, copy))
+            finally:
+                local.unlink()
+            write_json(receipt, rows)
+        written += json.loads(receipt.read_bytes())
+
+    if len(written) != copy.images:
+        log.warning(f"This copy has {len(written):,} images where {copy.title} has {copy.images:,}.")
+    if copy.split_lists:
+        _write_split_lists(staging, written)
+    shutil.rmtree(work)
+
+
+def _split_of(shard: str) -> str:
+    match = re.search(r"train|val|test", shard)
+    return match.group() if match else "train"
+
+
+def _unpack(shard: Path, split: str, number: int, root: Path, copy: HubCopy) -> Iterator[tuple[str, str]]:
+    """Write each row's image, unchanged, and yield its split and its path below ``root``."""
+    from pyarrow import parquet, types
+
+    with parquet.ParquetFile(shard) as table:
+        schema = table.schema_arrow
+        columns = [name for name in re.findall(r"{(\w+)}", copy.layout) if name != "split"]
+        for column in (copy.image_column, *columns):
+            if column not in schema.names:
+                raise _failure(copy, f"it has no column '{column}'")
+        numbered = [column for column in columns if types.is_integer(schema.field(column).type)]
+        names = {column: _names_of(column, schema.metadata or {}, copy) for column in numbered}
+
+        batches = table.iter_batches(64, columns=[copy.image_column, *columns])
+        for index, row in enumerate(row for batch in batches for row in batch.to_pylist()):
+            values = {c: names[c][row[c]] if c in names else row[c] for c in columns}
+            parts = {column: _folder_name(value) for column, value in values.items()}
+            content = row[copy.image_column]["bytes"]
+            folder = copy.layout.format(split=split, **parts)
+            relative = f"{folder}/{number:03d}-{index:06d}{_suffix(content)}"
+            (root / folder).mkdir(parents=True, exist_ok=True)
+            (root / relative).write_bytes(content)
+            yield split, relative
+
+
+def _names_of(column: str, metadata: Mapping[bytes, bytes], copy: HubCopy) -> list[str]:
+    features = json.loads(metadata.get(b"huggingface", b"{}")).get("info", {}).get("features", {})
+    names = features.get(column, {}).get("names") or copy.names.get(column)
+    return list(names or _names_on_card(column, copy))
+
+
+def _names_on_card(column: str, copy: HubCopy) -> list[str]:
+    from huggingface_hub import DatasetCard
+
+    info: Any = DatasetCard.load(copy.repo).data.get("dataset_info") or {}
+    for feature in (info[0] if isinstance(info, list) else info).get("features", []):
+        if feature["name"] == column and "class_label" in feature["dtype"]:
+            names = feature["dtype"]["class_label"]["names"]
+            return names if isinstance(names, list) else [names[n] for n in sorted(names, key=int)]
+    raise _failure(copy, f"it gives no names for the numbers in column '{column}'")
+
+
+def _folder_name(value: object) -> str:
+    """A downloaded name as a single, visible folder name."""
+    return re.sub(r"[^\w \-]", "_", str(value)) or "_"
+
+
+def _suffix(content: bytes) -> str:
+    try:
+        kind = Image.open(io.BytesIO(content)).format
+    except OSError:
+        return ".jpg"  # Kept, so that reading the dataset names and counts it.
+    return ".jpg" if kind in ("JPEG", "MPO") else f".{kind}".lower()
+
+
+def _write_split_lists(root: Path, written: list[list[str]]) -> None:
+    lists: dict[str, list[str]] = {}
+    for split, relative in written:
+        domain, label, _ = relative.split("/")
+        lists.setdefault(f"{domain}_{split}.txt", []).append(f"{relative} {label}\n")
+    for name, lines in lists.items():
+        (root / name).write_text("".join(lines), encoding="utf-8")

@@ -1,0 +1,204 @@
+"""Unlabelled image sets for translation and generation, each with a held-out part."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from shared.data import cifar_batches, digits
+from shared.data.cache import cache_key
+from shared.data.hub import HubCopy, download
+from shared.data.images import find_images
+from shared.data.names import child_named, match_name, name_key
+from shared.errors import UserError
+
+HELD_OUT_SHARE = 0.2
+_HELD_OUT_FOLDERS = ("val", "validation", "valid", "test")
+
+
+@dataclass(frozen=True)
+class ImageSet:
+    """The files to train on and the files to evaluate on; the two never overlap."""
+
+    name: str
+    train: list[Path]
+    held_out: list[Path]
+
+
+@dataclass(frozen=True)
+class _Source:
+    """``folders`` are the names that the dataset ships under, ``marks`` what lies inside them."""
+
+    folders: tuple[str, ...]
+    marks: tuple[str, ...]
+    hub: HubCopy
+
+
+_ANIMALS = ("cat", "dog", "wild")
+_AFHQ = _Source(
+    ("afhq", "afhq_v2"),
+    ("train", *_ANIMALS),
+    HubCopy(
+        "AFHQ",
+        "huggan/AFHQ",
+        "https://github.com/clovaai/stargan-v2",
+        "CC BY-NC 4.0, for non-commercial use only.",
+        layout="{label}",
+        images=15_803,
+        names={"label": _ANIMALS},
+    ),
+)
+_METFACES = _Source(
+    ("metfaces", "metface", "metfaces-release", "metfaces-dataset"),
+    ("images",),
+    HubCopy(
+        "MetFaces",
+        "huggan/metfaces",
+        "https://github.com/NVlabs/metfaces-dataset",
+        "CC BY-NC 2.0, for non-commercial use only.",
+        layout="images",
+        images=1_336,
+    ),
+)
+_CELEBA = _Source(
+    ("celeba_hq", "celeba-hq", "CelebAMask-HQ", "celeba"),
+    ("train", "CelebA-HQ-img"),
+    HubCopy(
+        "CelebA-HQ",
+        "korexyz/celeba-hq-256x256",
+        "https://github.com/switchablenorms/CelebAMask-HQ",
+        "For non-commercial research only.",
+        layout="{split}",
+        images=30_000,
+    ),
+)
+_CIFAR10 = _Source(
+    ("cifar10", "cifar-10", "CIFAR-10-images"),
+    ("train", "cifar-10-batches-py"),
+    HubCopy(
+        "CIFAR-10",
+        "uoft-cs/cifar10",
+        "https://www.cs.toronto.edu/~kriz/cifar.html",
+        "No licence is stated; its authors ask to be cited (Krizhevsky 2009).",
+        layout="{split}/{label}",
+        images=60_000,
+        image_column="img",
+        names={"label": cifar_batches.CLASSES},
+    ),
+)
+_SOURCES = {
+    **dict.fromkeys((*_ANIMALS, "afhq"), _AFHQ),
+    "metface": _METFACES,
+    "celeba": _CELEBA,
+    "cifar10": _CIFAR10,
+}
+NAMES = (*_SOURCES, *(f"digits-{domain}" for domain in digits.DOMAINS))
+_ALIASES = {"metfaces": "metface", "celebahq": "celeba", "digits": "digits-plain"}
+
+
+def open_image_set(name: str | Path, data_root: Path | None = None) -> ImageSet:
+    """One of ``NAMES``, or any folder. A ``Path`` is always a folder.
+
+    ``data_root`` is a named dataset's folder or its parent; without it the dataset is downloaded.
+    """
+    known = None if isinstance(name, Path) else _known_name(name)
+    if known is None:
+        if not Path(name).exists():
+            raise UserError(f"{name} is neither a folder nor one of {', '.join(NAMES)}.")
+        return _open_folder(Path(name))
+    if known.startswith("digits-"):
+        return _split(known, digits.digits_root() / known.removeprefix("digits-"))
+    source = _SOURCES[known]
+    root = download(source.hub) if data_root is None else _locate(source, data_root)
+    if known in _ANIMALS:
+        return _split(known, root, known)
+    if source is _CIFAR10 and (root / "data_batch_1").is_file():
+        root = cifar_batches.unpack_batches(root)
+    return _split(known, root)
+
+
+def open_image_pair(pair: str, data_root: Path | None = None) -> tuple[ImageSet, ImageSet]:
+    """Both sides of ``cat2dog`` and the like, of ``digits``, or of a ``trainA/trainB`` root.
+
+    If ``data_root`` holds ``trainA`` and ``trainB``, those are the pair, whatever its name.
+    """
+    for root in (Path(pair), data_root):
+        if root is not None and is_pair_root(root):
+            return _open_side(root, "A"), _open_side(root, "B")
+    if name_key(pair) == "digits":
+        return open_image_set("digits-plain"), open_image_set("digits-ink")
+    if pair.count("2") != 1:
+        raise UserError(
+            f"'{pair}' is not a pair; write it like cat2dog, with two of {', '.join(NAMES)}, "
+            "or give a folder that holds trainA and trainB."
+        )
+    first, second = (_known_name(n) or match_name(n, NAMES, "image set") for n in pair.split("2"))
+    if first == second:
+        raise UserError(f"Both sides of {pair} are the same image set.")
+    return open_image_set(first, data_root), open_image_set(second, data_root)
+
+
+def is_pair_root(folder: Path) -> bool:
+    """Whether ``folder`` is laid out as ``trainA/trainB``, with or without ``testA/testB``."""
+    return folder.is_dir() and all(child_named(folder, f"train{side}") for side in "AB")
+
+
+def hold_out(files: Sequence[Path], root: Path) -> tuple[list[Path], list[Path]]:
+    """A fixed 80/20 split by the names below ``root``, the same on every machine."""
+    ranked = sorted(files, key=lambda path: cache_key(ascii(path.relative_to(root).as_posix())))
+    held = set(ranked[: max(1, round(HELD_OUT_SHARE * len(files)))])
+    return [path for path in files if path not in held], [path for path in files if path in held]
+
+
+def _known_name(name: str) -> str | None:
+    spellings = {name_key(key.replace("-", "")): key for key in NAMES} | _ALIASES
+    return spellings.get(name_key(name.replace("-", "")))
+
+
+def _locate(source: _Source, data_root: Path) -> Path:
+    if not data_root.is_dir():
+        raise UserError(f"The data root {data_root} is not a folder.")
+    root = child_named(data_root, *source.folders) or data_root
+    mark = child_named(root, *source.marks)
+    if mark is not None:
+        return root if name_key(mark.name) in ("train", *_ANIMALS) else mark
+    if name_key(root.name) in map(name_key, (*source.folders, *source.marks)):
+        return root
+    raise UserError(
+        f"{source.hub.title} is not in {data_root}: expected a folder {source.folders[0]} "
+        f"there, or that folder itself, holding {' or '.join(source.marks)}."
+    )
+
+
+def _open_folder(folder: Path) -> ImageSet:
+    if folder.is_file():
+        raise UserError(f"{folder} is a file; an image set is a folder of images.")
+    if is_pair_root(folder):
+        raise UserError(f"{folder} holds two image sets; name its trainA or its trainB.")
+    for side in "AB":
+        if name_key(folder.name) == name_key(f"train{side}"):
+            return _open_side(folder.parent, side)
+    return _split(folder.resolve().name, folder)
+
+
+def _open_side(root: Path, side: str) -> ImageSet:
+    train = child_named(root, f"train{side}") or root / f"train{side}"
+    held_out = child_named(root, f"test{side}", f"val{side}")
+    if held_out is None:
+        return _split(train.name, train)
+    return ImageSet(train.name, find_images(train), find_images(held_out))
+
+
+def _split(name: str, root: Path, part: str | None = None) -> ImageSet:
+    """The set under ``root``, or its subfolder ``part``: by its own split, else by ours."""
+
+    def narrow(folder: Path) -> Path:
+        return folder if part is None else child_named(folder, part) or folder / part
+
+    train, held_out = child_named(root, "train"), child_named(root, *_HELD_OUT_FOLDERS)
+    if train is not None and held_out is not None:
+        return ImageSet(name, find_images(narrow(train)), find_images(narrow(held_out)))
+    folder = narrow(root if part is None else train or root)
+    files = find_images(folder)
+    if len(files) < 2:
+        raise UserError(f"{folder} has one image, and one has to be held out; add more.")
+    return ImageSet(name, *hold_out(files, folder))

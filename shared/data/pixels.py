@@ -1,0 +1,117 @@
+"""Decode a list of images once into a square uint8 array that training reads from disk."""
+
+import json
+import zlib
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from filelock import FileLock
+from PIL import Image, ImageOps
+
+from shared.data.cache import cache_folder, cache_key
+from shared.data.images import Skipped, UnreadableImage, content_digest, read_image, report_skipped
+from shared.errors import UserError
+from shared.progress import progress
+from shared.runs.atomic import atomic_path, write_json
+
+_VERSION = 1
+_DECODING_THREADS = 4
+
+
+@dataclass(frozen=True)
+class Pixels:
+    """``array[i]``, of shape (size, size, 3), is the image ``files[i]``.
+
+    ``key`` changes whenever the content or order of the images does.
+    """
+
+    array: np.ndarray
+    files: list[Path]
+    skipped: list[Skipped]
+    key: str
+
+
+def square(image: Image.Image, size: int) -> np.ndarray:
+    """The largest centred square of an RGB image, resized: uint8 of shape (size, size, 3)."""
+    return np.array(ImageOps.fit(image, (size, size), Image.Resampling.BICUBIC))
+
+
+def read_square(path: Path, size: int) -> np.ndarray:
+    """One file exactly as ``load_pixels`` would hold it."""
+    return square(read_image(path, at_least=2 * size), size)
+
+
+def load_pixels(files: Sequence[Path], size: int) -> Pixels:
+    """Centre-cropped images as a read-only memory map of shape (N, size, size, 3).
+
+    The array is cached by the files' content. Unreadable files are named and left out.
+    """
+    present, digests, skipped = [], [], []
+    for path in files:
+        try:
+            digests.append(content_digest(path))
+            present.append(path)
+        except UnreadableImage as error:
+            skipped.append(error.skipped)
+
+    key = cache_key(_VERSION, size, *digests)
+    store = cache_folder("pixels") / f"{key}.bin"
+    with FileLock(store.with_suffix(".lock")):
+        failures = _read_index(store)
+        if failures is None:
+            failures = _build(store, present, size)
+
+    kept = [path for row, path in enumerate(present) if row not in failures]
+    skipped += [Skipped(str(present[row]), reason) for row, reason in failures.items()]
+    if not kept:
+        cause = f" ({skipped[0].item}: {skipped[0].reason})" if skipped else ""
+        raise UserError(f"None of the {len(files)} images can be read{cause}.")
+    report_skipped(skipped)
+    array = np.memmap(store, np.uint8, mode="r", shape=(len(kept), size, size, 3))
+    return Pixels(array, kept, skipped, key)
+
+
+def _read_index(store: Path) -> dict[int, str] | None:
+    """The reason for each row that failed to decode, or None if the entry is absent or damaged."""
+    try:
+        index = json.loads(store.with_suffix(".json").read_bytes())
+        if index["checksum"] == _checksum(store):
+            return dict(index["failures"])
+    except (OSError, ValueError, KeyError, TypeError):
+        pass
+    return None
+
+
+def _build(store: Path, files: list[Path], size: int) -> dict[int, str]:
+    def decode(path: Path) -> np.ndarray | Skipped:
+        try:
+            return read_square(path, size)
+        except UnreadableImage as error:
+            return error.skipped
+
+    failures = {}
+    with (
+        atomic_path(store) as partial,
+        partial.open("wb") as out,
+        ThreadPoolExecutor(_DECODING_THREADS) as pool,
+    ):
+        decoded = pool.map(decode, files)
+        for row, image in enumerate(progress(decoded, "Decoding", total=len(files), unit="image")):
+            if isinstance(image, Skipped):
+                failures[row] = image.reason
+            else:
+                out.write(image.tobytes())
+    index = {"checksum": _checksum(store), "failures": list(failures.items())}
+    write_json(store.with_suffix(".json"), index)
+    return failures
+
+
+def _checksum(path: Path) -> int:
+    checksum = 0
+    with path.open("rb") as file:
+        while block := file.read(2**24):
+            checksum = zlib.crc32(block, checksum)
+    return checksum

@@ -1,0 +1,100 @@
+"""Pretrained timm models: feature extractors for adaptation, critics and metrics."""
+
+import difflib
+from typing import Any
+
+import timm
+import torch
+from huggingface_hub import try_to_load_from_cache
+from timm.models import get_pretrained_cfg
+from torch import Tensor, nn
+
+from shared.errors import UserError
+
+_DINOV2_SIZE = 224  # Its own 518 px costs five times as much.
+_ELSEWHERE = ("hf-hub:", "hf_hub:", "local-dir:")
+
+
+class Normalise(nn.Module):
+    """Images (B, 3, H, W) in [0, 1] -> the mean and deviation that a timm model was trained on."""
+
+    mean: Tensor
+    std: Tensor
+
+    def __init__(self, model: Any) -> None:
+        super().__init__()
+        for name in ("mean", "std"):
+            values = torch.tensor(model.pretrained_cfg[name]).view(1, -1, 1, 1)
+            self.register_buffer(name, values, persistent=False)
+
+    def forward(self, images: Tensor) -> Tensor:
+        return (images - self.mean) / self.std
+
+
+class Backbone(nn.Module):
+    """Images (B, 3, size, size) in [0, 1] -> the pooled last hidden layer, (B, width).
+
+    ``name`` carries the full weight tag. The module starts in evaluation mode.
+    """
+
+    def __init__(self, name: str, size: int | None = None) -> None:
+        super().__init__()
+        self.name = full_name(name)
+        self.model = pretrained_model(self.name, size, num_classes=0)
+        self.size: int = size or _default_size(self.name, self.model.pretrained_cfg["input_size"])
+        self.normalise = Normalise(self.model)
+        self.eval()
+        try:
+            with torch.no_grad():
+                self.width: int = self(torch.zeros(1, 3, self.size, self.size)).shape[1]
+        except (RuntimeError, AssertionError, ZeroDivisionError) as error:
+            raise UserError(f"{self.name} cannot take images of {self.size} px.") from error
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.model(self.normalise(images)).flatten(1)
+
+
+def full_name(name: str) -> str:
+    """``resnet50`` -> ``resnet50.a1_in1k``: the name with the tag of the weights that it loads."""
+    if name.startswith(_ELSEWHERE):
+        return name
+    name = name.removeprefix("timm/")
+    try:
+        config = get_pretrained_cfg(name)
+    except RuntimeError:  # A known architecture with an unknown tag.
+        config = None
+    if config is None or not config.has_weights:
+        architecture = name.partition(".")[0]
+        tagged = timm.list_pretrained(f"{architecture}.*") if timm.is_model(architecture) else []
+        similar = difflib.get_close_matches(name, tagged or timm.list_models(), cutoff=0.4)
+        hint = f"; similar names are {', '.join(similar)}" if similar else ""
+        raise UserError(f"timm has no pretrained model '{name}'{hint}.")
+    return f"{name.partition('.')[0]}.{config.tag}" if config.tag else name
+
+
+def pretrained_model(name: str, size: int | None = None, **options: Any) -> Any:
+    """``timm.create_model`` with pretrained weights; a cached model needs no network.
+
+    ``size`` is the side of the input, which only models with a position embedding depend on.
+    """
+    name = full_name(name)
+    config = None if name.startswith(_ELSEWHERE) else get_pretrained_cfg(name)
+    if config is not None:
+        if config.fixed_input_size:
+            options["img_size"] = size or _default_size(name, config.input_size)
+        if config.hf_hub_id and not config.custom_load:
+            cached = try_to_load_from_cache(config.hf_hub_id, "model.safetensors")
+            if isinstance(cached, str):
+                options["pretrained_cfg_overlay"] = {"file": cached}
+    try:
+        return timm.create_model(name, pretrained=True, **options)
+    except Exception as error:  # HTTP, file and safetensors errors share no base class.
+        cause = str(error).strip().partition("\n")[0]
+        raise UserError(
+            f"Could not load the weights of {name} ({cause}); they come from huggingface.co on "
+            "first use, so check the connection, or copy another machine's Hugging Face cache."
+        ) from error
+
+
+def _default_size(name: str, input_size: tuple[int, ...]) -> int:
+    return _DINOV2_SIZE if "dinov2" in name else input_size[-1]
