@@ -3,7 +3,6 @@
 import json
 import zlib
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,12 +12,12 @@ from PIL import Image, ImageOps
 
 from shared.data.cache import cache_folder, cache_key
 from shared.data.images import Skipped, UnreadableImage, content_digest, read_image, report_skipped
+from shared.data.read_ahead import read_ahead
 from shared.errors import UserError
 from shared.progress import progress
 from shared.runs.atomic import atomic_path, write_json
 
 _VERSION = 1
-_DECODING_THREADS = 4
 
 
 @dataclass(frozen=True)
@@ -86,19 +85,9 @@ def _read_index(store: Path) -> dict[int, str] | None:
 
 
 def _build(store: Path, files: list[Path], size: int) -> dict[int, str]:
-    def decode(path: Path) -> np.ndarray | Skipped:
-        try:
-            return read_square(path, size)
-        except UnreadableImage as error:
-            return error.skipped
-
     failures = {}
-    with (
-        atomic_path(store) as partial,
-        partial.open("wb") as out,
-        ThreadPoolExecutor(_DECODING_THREADS) as pool,
-    ):
-        decoded = pool.map(decode, files)
+    decoded = read_ahead(lambda path: read_square(path, size), files)
+    with atomic_path(store) as partial, partial.open("wb") as out:
         for row, image in enumerate(progress(decoded, "Decoding", total=len(files), unit="image")):
             if isinstance(image, Skipped):
                 failures[row] = image.reason

@@ -1,6 +1,7 @@
 """Pretrained timm models: feature extractors for adaptation, critics and metrics."""
 
 import difflib
+import hashlib
 from typing import Any
 
 import timm
@@ -52,6 +53,13 @@ class Backbone(nn.Module):
 
     def forward(self, images: Tensor) -> Tensor:
         return self.model(self.normalise(images)).flatten(1)
+
+    def fingerprint(self) -> str:
+        """A digest of the weights, which tells a fine-tuned model from the one that it started as."""
+        digest = hashlib.sha256()
+        for tensor in self.state_dict().values():
+            digest.update(tensor.cpu().numpy().tobytes())
+        return digest.hexdigest()
 
 
 def full_name(name: str) -> str:

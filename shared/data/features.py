@@ -1,0 +1,141 @@
+"""Turn a domain's images into backbone features, extracting only what the cache lacks."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+import torch
+from PIL import Image
+
+from shared import processes
+from shared.cli import log
+from shared.data.cache import cache_key, scratch_array
+from shared.data.domain import Domain
+from shared.data.feature_store import FeatureStore
+from shared.data.images import Skipped, UnreadableImage, content_digest, read_image
+from shared.data.read_ahead import read_ahead
+from shared.devices import Precision, autocast
+from shared.errors import UserError
+from shared.nets.backbones import Backbone
+from shared.nets.inference import for_inference
+from shared.progress import progress
+
+_VERSION = 1
+_BATCHES_PER_SHARD = 16
+
+
+class Extractor:
+    """A backbone made fast for inference, with its cache. Features are float16, (N, width).
+
+    Images are resized to the backbone's square without cropping. Every pass has the same shape,
+    padded if need be, so an image's features do not depend on the images around it.
+    """
+
+    def __init__(self, backbone: Backbone, device: torch.device, precision: Precision = "fastest") -> None:
+        self.name, self.size, self.width = backbone.name, backbone.size, backbone.width
+        self._device, self._precision = device, precision
+        with autocast(device, precision):
+            bfloat16 = torch.is_autocast_enabled(device.type)
+        self._model = for_inference(backbone, device, bfloat16)
+        # On a CPU, a batch is fastest when its activations fit in the processor's cache.
+        rows_at_224 = 128 if device.type == "cuda" else 4
+        self._batch = min(128, max(1, round(rows_at_224 * (224 / self.size) ** 2)))
+        self._key = cache_key(_VERSION, self.name, self.size, backbone.fingerprint(), device.type, bfloat16)
+
+    def __call__(
+        self, domain: Domain, on_progress: Callable[[float], object] | None = None, cache: bool = True
+    ) -> Domain:
+        """``domain`` with its features, and without its unreadable images, which become ``skipped``.
+
+        ``on_progress`` gets the share that is done. Under a launcher the processes divide the work.
+        """
+        if domain.files is None:
+            return domain
+        files = domain.files
+        rows_of, reasons = _rows_by_content(files)
+        features = scratch_array((len(files), self.width), np.float16)
+        missing = dict.fromkeys(rows_of)
+
+        def place(digests: list[str], found: np.ndarray) -> None:
+            for digest, vector in zip(digests, found, strict=True):
+                features[rows_of[digest]] = vector
+                missing.pop(digest, None)
+
+        store = FeatureStore(self._key) if cache else None
+        for digests, found in store.find(missing) if store else ():
+            place(digests, found)
+        todo = list(dict.fromkeys(digest for part in processes.gather(list(missing)) for digest in part))
+        log.info(f"{domain.name}: {len(files):,} images, {len(todo):,} to extract with {self.name}")
+
+        with progress(None, "Extracting", total=len(todo), unit="image") as bar:
+            done = 0
+            for shard in self._shards([(digest, files[rows_of[digest][0]]) for digest in todo], store):
+                for digests, found, failures in processes.gather(shard):
+                    place(digests, found)
+                    reasons |= {row: why for digest, why in failures.items() for row in rows_of[digest]}
+                    done += len(digests) + len(failures)
+                    bar.update(len(digests) + len(failures))
+                if on_progress is not None:
+                    on_progress(done / len(todo))
+        return replace(domain, features=features).without(reasons)
+
+    def of_images(self, images: Sequence[Image.Image]) -> np.ndarray:
+        """The features of RGB images that are already in memory; nothing is cached."""
+        return self._forward([resize(image, self.size) for image in images])
+
+    def _shards(
+        self, todo: list[tuple[str, Path]], store: FeatureStore | None
+    ) -> Iterator[tuple[list[str], np.ndarray, dict[str, str]]]:
+        """This process's digests, features and failures. All processes yield equally often."""
+        size = self._batch * _BATCHES_PER_SHARD
+        mine = todo[processes.rank() :: processes.count()]
+        decoded = read_ahead(self._decode, [path for _, path in mine], ahead=2 * self._batch)
+        pending = zip((digest for digest, _ in mine), decoded, strict=True)
+        for _ in range(0, len(todo), size * processes.count()):
+            digests, failures, parts = [], {}, []
+            for _ in range(_BATCHES_PER_SHARD):
+                batch = dict(islice(pending, self._batch))
+                failures |= {key: read.reason for key, read in batch.items() if isinstance(read, Skipped)}
+                images = {key: read for key, read in batch.items() if not isinstance(read, Skipped)}
+                digests += images
+                parts.append(self._forward(list(images.values())))
+            features = np.concatenate(parts)
+            if store is not None and digests:
+                store.add(digests, features)
+            yield digests, features, failures
+
+    def _decode(self, path: Path) -> np.ndarray:
+        return resize(read_image(path, at_least=self.size), self.size)
+
+    @torch.inference_mode()
+    def _forward(self, images: Sequence[np.ndarray]) -> np.ndarray:
+        features = np.empty((len(images), self.width), np.float16)
+        for start in range(0, len(images), self._batch):
+            part = images[start : start + self._batch]
+            padded = np.zeros((self._batch, self.size, self.size, 3), np.uint8)
+            padded[: len(part)] = part
+            batch = torch.from_numpy(padded).to(self._device).permute(0, 3, 1, 2) / 255
+            with autocast(self._device, self._precision):
+                features[start : start + len(part)] = self._model(batch)[: len(part)].half().cpu().numpy()
+        if not np.isfinite(features).all():
+            raise UserError(f"{self.name} gives features beyond float16's range; choose another backbone.")
+        return features
+
+
+def resize(image: Image.Image, size: int) -> np.ndarray:
+    """The whole image as the backbone sees it: uint8 (size, size, 3)."""
+    return np.asarray(image.resize((size, size), Image.Resampling.BILINEAR))
+
+
+def _rows_by_content(files: Sequence[Path]) -> tuple[dict[str, list[int]], dict[int, str]]:
+    """The rows that hold each content digest, and the reason for each row that has none."""
+    rows_of, reasons = defaultdict(list), {}
+    for row, path in enumerate(progress(files, "Checking", unit="file")):
+        try:
+            rows_of[content_digest(path)].append(row)
+        except UnreadableImage as error:
+            reasons[row] = error.skipped.reason
+    return dict(rows_of), reasons
