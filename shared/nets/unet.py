@@ -23,6 +23,8 @@ class UNetConfig:
     """The levels, counted from 0, that have attention. The middle always has."""
     dropout: float = 0.0
     channels: int = 3
+    groups: int = 32
+    """The most groups in a normalisation. A CPU is much faster with groups of 32 channels or more."""
     patch: int = 1
     """Fold squares of this side into channels first, which divides the work by its square."""
 
@@ -32,8 +34,8 @@ class UNetConfig:
         return self.patch * 2 ** (len(self.multipliers) - 1)
 
 
-def _norm(width: int) -> nn.GroupNorm:
-    return nn.GroupNorm(math.gcd(max(1, width // 4), 32, width), width, eps=1e-6)
+def _norm(width: int, config: UNetConfig) -> nn.GroupNorm:
+    return nn.GroupNorm(math.gcd(max(1, width // 4), config.groups, width), width, eps=1e-6)
 
 
 def _conv(inputs: int, outputs: int, size: int, gain: float = 1.0) -> nn.Conv2d:
@@ -47,9 +49,10 @@ def _conv(inputs: int, outputs: int, size: int, gain: float = 1.0) -> nn.Conv2d:
 class Attention(nn.Module):
     """One head over all positions."""
 
-    def __init__(self, width: int) -> None:
+    def __init__(self, width: int, config: UNetConfig) -> None:
         super().__init__()
-        self.norm, self.qkv, self.out = _norm(width), _conv(width, 3 * width, 1), _conv(width, width, 1, 1e-5)
+        self.norm = _norm(width, config)
+        self.qkv, self.out = _conv(width, 3 * width, 1), _conv(width, width, 1, 1e-5)
 
     def forward(self, x: Tensor) -> Tensor:
         tokens = self.qkv(self.norm(x)).flatten(2).transpose(1, 2)
@@ -72,12 +75,12 @@ class Block(nn.Module):
         self.resample = {"up": nn.Upsample(scale_factor=2), "down": nn.AvgPool2d(2), None: nn.Identity()}[
             resample
         ]
-        self.norm1, self.conv1 = _norm(inputs), _conv(inputs, outputs, 3)
+        self.norm1, self.conv1 = _norm(inputs, config), _conv(inputs, outputs, 3)
         self.time = nn.Linear(4 * config.width, outputs)
-        self.norm2, self.conv2 = _norm(outputs), _conv(outputs, outputs, 3, 1e-5)
+        self.norm2, self.conv2 = _norm(outputs, config), _conv(outputs, outputs, 3, 1e-5)
         self.dropout = nn.Dropout(config.dropout)
         self.skip = _conv(inputs, outputs, 1) if inputs != outputs or resample else nn.Identity()
-        self.attention = Attention(outputs) if attend else nn.Identity()
+        self.attention = Attention(outputs, config) if attend else nn.Identity()
 
     def forward(self, x: Tensor, time: Tensor) -> Tensor:
         hidden = self.conv1(self.resample(F.silu(self.norm1(x)))) + self.time(time)[:, :, None, None]
@@ -118,7 +121,7 @@ class UNet(nn.Module):
             if level:
                 self.up.append(Block(current, current, config, resample="up"))
 
-        self.leave = nn.Sequential(_norm(current), nn.SiLU(), _conv(current, folded, 3, 1e-5))
+        self.leave = nn.Sequential(_norm(current, config), nn.SiLU(), _conv(current, folded, 3, 1e-5))
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def forward(self, x: Tensor, t: Tensor) -> Tensor:

@@ -1,0 +1,33 @@
+"""LPIPS (Zhang et al. 2018) on VGG-16."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from shared.nets.backbones import pretrained_model
+
+VGG = "vgg16.tv_in1k"
+_SMALLEST = 32
+
+
+class LPIPS(nn.Module):
+    """Two batches (B, 3, H, W) in [-1, 1] to their distances (B,).
+
+    The network and its linear layers are torchmetrics'. The VGG weights are the same as
+    torchvision's, and come through timm so that every model is in one cache.
+    """
+
+    def __init__(self) -> None:
+        from torchmetrics.functional.image.lpips import _LPIPS
+
+        super().__init__()
+        self.metric = _LPIPS(net="vgg", pnet_rand=True)
+        trained = pretrained_model(VGG).features.parameters()
+        with torch.no_grad():
+            for weight, value in zip(self.metric.net.parameters(), trained, strict=True):
+                weight.copy_(value)
+
+    def forward(self, first: Tensor, second: Tensor) -> Tensor:
+        if min(first.shape[2:]) < _SMALLEST:
+            first, second = (F.interpolate(x, _SMALLEST, mode="bilinear") for x in (first, second))
+        return self.metric.eval()(first, second).flatten()
