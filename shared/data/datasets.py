@@ -94,7 +94,7 @@ class Dataset:
 
     def read(self, domain: str, split: Literal["train", "test"] | None = None) -> Domain:
         """One domain, or one side of its official split, with classes by name."""
-        domain = match_name(domain, self.paths, f"domain of {self.name}")
+        domain = match_name(domain, self.paths, f"{self.name} domain")
         path = self.paths[domain] if split is None else self._split_list(domain, split)
         return replace(read_domain(path, data_root=self.root), name=domain)
 
@@ -107,13 +107,17 @@ def benchmark_name(name: str) -> str:
     return match_name(name.replace("-", "_"), BENCHMARKS, "dataset")
 
 
+def is_tree(name: str) -> bool:
+    """Whether ``name`` means a folder of domains. A benchmark's name always means the benchmark."""
+    return Path(name).is_dir() and name_key(name.replace("-", "")) not in map(name_key, BENCHMARKS)
+
+
 def open_dataset(name: str | Path, data_root: Path | None = None) -> Dataset:
     """One of ``BENCHMARKS``, or a folder that has a subfolder or ``.npz`` file for each domain.
 
     ``data_root`` is a benchmark's folder or its parent; without it the benchmark is downloaded.
     """
-    is_benchmark = name_key(str(name).replace("-", "")) in map(name_key, BENCHMARKS)
-    if isinstance(name, Path) or (Path(name).is_dir() and not is_benchmark):
+    if isinstance(name, Path) or is_tree(name):
         return _open_tree(Path(name))
     name = benchmark_name(name)
     benchmark = BENCHMARKS[name]

@@ -46,12 +46,16 @@ class Domain:
 
     def take(self, rows: Sequence[int]) -> "Domain":
         """The given rows, in that order."""
+        features = self.features
+        if features is not None:
+            chosen = scratch_array((len(rows), features.shape[1]), features.dtype)
+            features = np.take(features, np.array(rows, int), axis=0, out=chosen, mode="wrap")  # Unbuffered.
         return replace(
             self,
             items=[self.items[row] for row in rows],
             labels=[self.labels[row] for row in rows],
             files=None if self.files is None else [self.files[row] for row in rows],
-            features=None if self.features is None else self.features[list(rows)],
+            features=features,
         )
 
     def without(self, reasons: dict[int, str]) -> "Domain":
@@ -89,13 +93,19 @@ def merge(domains: Sequence[Domain]) -> Domain:
         features = np.concatenate(matrices, out=scratch_array(shape, np.result_type(*matrices)))
     merged = Domain(
         name=" + ".join(domain.name for domain in domains),
-        items=[f"{domain.name}/{item}" for domain in domains for item in domain.items],
+        items=[_qualified(domain, item) for domain in domains for item in domain.items],
         labels=[label for domain in domains for label in domain.labels],
         files=files,
         features=features,
         skipped=[entry for domain in domains for entry in domain.skipped],
     )
     return merged.spelled_like(())
+
+
+def _qualified(domain: Domain, item: str) -> str:
+    """An item's name among those of other domains. A single image keeps the path that it was given by."""
+    is_image = domain.items == [Path(domain.name).name]
+    return domain.name if is_image else f"{domain.name}/{item}"
 
 
 def check_widths(domains: Sequence[Domain]) -> None:

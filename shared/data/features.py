@@ -84,7 +84,7 @@ class Extractor:
 
     def of_images(self, images: Sequence[Image.Image]) -> np.ndarray:
         """The features of RGB images that are already in memory; nothing is cached."""
-        return self._forward([resize(image, self.size) for image in images])
+        return self._forward([_resize(image, self.size) for image in images])
 
     def _shards(
         self, todo: list[tuple[str, Path]], store: FeatureStore | None
@@ -92,7 +92,7 @@ class Extractor:
         """This process's digests, features and failures. All processes yield equally often."""
         size = self._batch * _BATCHES_PER_SHARD
         mine = todo[processes.rank() :: processes.count()]
-        decoded = read_ahead(self._decode, [path for _, path in mine], ahead=2 * self._batch)
+        decoded = read_ahead(lambda job: read_resized(job[1], self.size), mine, ahead=2 * self._batch)
         pending = zip((digest for digest, _ in mine), decoded, strict=True)
         for _ in range(0, len(todo), size * processes.count()):
             digests, failures, parts = [], {}, []
@@ -106,9 +106,6 @@ class Extractor:
             if store is not None and digests:
                 store.add(digests, features)
             yield digests, features, failures
-
-    def _decode(self, path: Path) -> np.ndarray:
-        return resize(read_image(path, at_least=self.size), self.size)
 
     @torch.inference_mode()
     def _forward(self, images: Sequence[np.ndarray]) -> np.ndarray:
@@ -125,8 +122,12 @@ class Extractor:
         return features
 
 
-def resize(image: Image.Image, size: int) -> np.ndarray:
-    """The whole image as the backbone sees it: uint8 (size, size, 3)."""
+def read_resized(path: Path, size: int) -> np.ndarray:
+    """The whole image as a backbone sees it: uint8 (size, size, 3)."""
+    return _resize(read_image(path, at_least=size), size)
+
+
+def _resize(image: Image.Image, size: int) -> np.ndarray:
     return np.asarray(image.resize((size, size), Image.Resampling.BILINEAR))
 
 

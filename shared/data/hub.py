@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from huggingface_hub import DatasetCard, HfApi
 from PIL import Image
 
 from shared.cli import log
@@ -62,9 +63,7 @@ def _failure(copy: HubCopy, cause: str) -> UserError:
 
 
 def _fill(staging: Path, copy: HubCopy) -> None:
-    from huggingface_hub import hf_hub_download, list_repo_files
-
-    files = list_repo_files(copy.repo, repo_type="dataset")
+    files = HfApi().list_repo_files(copy.repo, repo_type="dataset")
     shards = sorted(name for name in files if name.endswith(".parquet"))
     if not shards:
         raise _failure(copy, "it holds no Parquet files")
@@ -75,7 +74,7 @@ def _fill(staging: Path, copy: HubCopy) -> None:
     for number, shard in enumerate(progress(shards, copy.title, unit="shard")):
         receipt = work / f"{number}.json"
         if not receipt.exists():
-            local = Path(hf_hub_download(copy.repo, shard, repo_type="dataset", local_dir=work))
+            local = Path(HfApi().hf_hub_download(copy.repo, shard, repo_type="dataset", local_dir=work))
             try:
                 rows = list(_unpack(local, _split_of(shard), number, staging, copy))
             finally:
@@ -127,9 +126,8 @@ def _names_of(column: str, metadata: Mapping[bytes, bytes], copy: HubCopy) -> li
 
 
 def _names_on_card(column: str, copy: HubCopy) -> list[str]:
-    from huggingface_hub import DatasetCard
-
-    info: Any = DatasetCard.load(copy.repo).data.get("dataset_info") or {}
+    card = Path(HfApi().hf_hub_download(copy.repo, "README.md", repo_type="dataset"))
+    info: Any = DatasetCard.load(card).data.get("dataset_info") or {}
     for feature in (info[0] if isinstance(info, list) else info).get("features", []):
         if feature["name"] == column and "class_label" in feature["dtype"]:
             names = feature["dtype"]["class_label"]["names"]

@@ -35,13 +35,14 @@ class Normalise(nn.Module):
 class Backbone(nn.Module):
     """Images (B, 3, size, size) in [0, 1] -> the pooled last hidden layer, (B, width).
 
-    ``name`` carries the full weight tag. The module starts in evaluation mode.
+    ``name`` carries the full weight tag. The module starts in evaluation mode. ``pretrained=False``
+    skips the download, for a caller that loads weights of its own.
     """
 
-    def __init__(self, name: str, size: int | None = None) -> None:
+    def __init__(self, name: str, size: int | None = None, pretrained: bool = True) -> None:
         super().__init__()
         self.name = full_name(name)
-        self.model = pretrained_model(self.name, size, num_classes=0)
+        self.model = pretrained_model(self.name, size, num_classes=0, pretrained=pretrained)
         self.size: int = size or _default_size(self.name, self.model.pretrained_cfg["input_size"])
         self.normalise = Normalise(self.model)
         self.eval()
@@ -80,6 +81,11 @@ def full_name(name: str) -> str:
     return f"{name.partition('.')[0]}.{config.tag}" if config.tag else name
 
 
+def takes_any_size(name: str) -> bool:
+    """False for a model that is built for one input size, as those with a position embedding are."""
+    return not name.startswith(_ELSEWHERE) and not get_pretrained_cfg(full_name(name)).fixed_input_size
+
+
 def pretrained_model(name: str, size: int | None = None, **options: Any) -> Any:
     """``timm.create_model`` with pretrained weights; a cached model needs no network.
 
@@ -88,14 +94,14 @@ def pretrained_model(name: str, size: int | None = None, **options: Any) -> Any:
     name = full_name(name)
     config = None if name.startswith(_ELSEWHERE) else get_pretrained_cfg(name)
     if config is not None:
-        if config.fixed_input_size:
+        if not takes_any_size(name):
             options["img_size"] = size or _default_size(name, config.input_size)
         if config.hf_hub_id and not config.custom_load:
             cached = try_to_load_from_cache(config.hf_hub_id, "model.safetensors")
             if isinstance(cached, str):
                 options["pretrained_cfg_overlay"] = {"file": cached}
     try:
-        return timm.create_model(name, pretrained=True, **options)
+        return timm.create_model(name, **{"pretrained": True, **options})
     except Exception as error:  # HTTP, file and safetensors errors share no base class.
         cause = str(error).strip().partition("\n")[0]
         raise UserError(
