@@ -1,0 +1,1 @@
+"""Rectified flow in two dimensions, where the paths can be seen."""
