@@ -1,0 +1,1 @@
+"""The adapters: scikit-learn estimators that move features and leave the classifier as it is."""

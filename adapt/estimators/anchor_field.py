@@ -1,0 +1,48 @@
+"""A velocity field that pulls each point towards a soft choice among class anchors."""
+
+from dataclasses import dataclass
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+
+@dataclass(frozen=True)
+class AnchorConfig:
+    features: int
+    anchors: int
+    width: int = 256
+
+
+class AnchorField(nn.Module):
+    """`v(x, t) = a(t) softmax(s(x, t)) @ anchors + b(t) x`, which starts with a = 1 and b = -1.
+
+    A rectified flow between two Gaussian mixtures with matched components has about this form, so
+    the field needs a few hundred steps where a plain network needs thousands. The scores `s` are
+    linear in x plus a small network's correction.
+    """
+
+    def __init__(self, config: AnchorConfig) -> None:
+        super().__init__()
+        self.config = config
+        self.anchors = nn.Parameter(torch.zeros(config.anchors, config.features))
+        self.keys = nn.Parameter(torch.zeros(config.anchors, config.features))
+        self.hidden = nn.Linear(config.features, config.width)
+        self.shift = nn.Linear(3, config.width, bias=False)
+        self.correction = nn.Linear(config.width, config.anchors)
+        self.gates = nn.Linear(3, 2)
+        for parameter in [*self.correction.parameters(), *self.gates.parameters()]:
+            nn.init.zeros_(parameter)
+
+    @torch.no_grad()
+    def start_from(self, keys: Tensor, anchors: Tensor) -> "AnchorField":
+        """Begin as the classifier `x @ keys.T` that sends class c to `anchors[c]`. Both are (anchors, features)."""
+        self.keys.copy_(keys)
+        self.anchors.copy_(anchors)
+        return self
+
+    def forward(self, x: Tensor, t: Tensor) -> Tensor:
+        time = torch.stack([t, t**2, t**3], dim=1)
+        scores = x @ self.keys.T + self.correction(F.silu(self.hidden(x) + self.shift(time)))
+        pull, keep = self.gates(4 * time).chunk(2, dim=1)
+        return (1 + pull) * (scores.softmax(1) @ self.anchors) + (keep - 1) * x

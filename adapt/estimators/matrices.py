@@ -1,0 +1,59 @@
+"""Feature matrices (n, d), which may be memory-mapped and are therefore read in chunks."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from shared.errors import UserError
+
+CHUNK_ROWS = 4096
+
+
+def as_matrix(values: Any, name: str, width: int | None = None) -> np.ndarray:
+    """`values` as an array of numbers with `width` columns. An array or a memory map is not copied."""
+    if isinstance(values, Tensor):
+        values = values.detach().cpu().float()
+    try:
+        matrix = np.asarray(values)
+    except ValueError:
+        raise UserError(f"The rows of the {name} features differ in length.") from None
+    if matrix.dtype.kind not in "fiub" or matrix.ndim != 2 or not matrix.shape[1]:
+        raise UserError(
+            f"The {name} features must be numbers, a row per item, not {matrix.dtype} of shape {matrix.shape}."
+        )
+    if width is not None and matrix.shape[1] != width:
+        raise UserError(f"The {name} features are {matrix.shape[1]} wide, and the source's are {width}.")
+    return matrix
+
+
+def read(matrix: np.ndarray, rows: Any = slice(None)) -> Tensor:
+    """A float32 copy of some rows, which must be finite."""
+    half = matrix.dtype == np.float16  # torch widens these much faster than numpy
+    values = torch.from_numpy(np.array(matrix[rows], dtype=None if half else np.float32, order="C")).float()
+    if not values.sum().isfinite():
+        raise UserError("The features hold NaN or infinite values.")
+    return values
+
+
+def chunks(matrix: np.ndarray, rows: np.ndarray | None = None) -> Iterator[Tensor]:
+    """All of `matrix`, or `rows` of it, as at least one float32 chunk."""
+    for start in range(0, max(1, len(matrix if rows is None else rows)), CHUNK_ROWS):
+        part = slice(start, start + CHUNK_ROWS)
+        yield read(matrix, part if rows is None else rows[part])
+
+
+def sample(count: int, most: int, generator: torch.Generator) -> np.ndarray:
+    """At most `most` of `count` row numbers, in order."""
+    return torch.randperm(count, generator=generator)[:most].sort().values.numpy()
+
+
+def sample_by_class(labels: np.ndarray, most: int, generator: torch.Generator) -> np.ndarray:
+    """At most `most` row numbers, in order. The largest classes give way first; every class keeps a row."""
+    order = torch.randperm(len(labels), generator=generator).numpy()
+    order = order[labels[order].argsort(kind="stable")]
+    counts = np.bincount(labels)
+    place_in_class = np.arange(len(labels)) - np.repeat(counts.cumsum() - counts, counts)
+    return np.sort(order[place_in_class.argsort(kind="stable")[: max(most, len(counts))]])

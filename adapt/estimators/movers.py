@@ -1,0 +1,94 @@
+"""What fitting leaves behind. `mover(x, t)` carries each row of `x` (B, d), by itself, to time t."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from adapt.estimators.projection import Projection
+from shared.flow.solvers import solve
+
+Mover = Callable[[Tensor, float], Tensor]
+
+GRID_SIDE = 8
+SOLVER_ROWS = 256
+
+
+@dataclass(frozen=True)
+class Stay:
+    def __call__(self, x: Tensor, t: float) -> Tensor:
+        return x
+
+
+@dataclass(frozen=True)
+class Affine:
+    """The straight line to `x @ matrix + offset`. No matrix is the identity."""
+
+    offset: Tensor
+    matrix: Tensor | None = None
+
+    def __call__(self, x: Tensor, t: float) -> Tensor:
+        return x.lerp((x if self.matrix is None else x @ self.matrix) + self.offset, t)
+
+
+@dataclass(frozen=True)
+class OneStepFlow:
+    """Embed, take one Euler step to the embedded source, and decode to the source's features."""
+
+    embedding: Projection
+    field: nn.Module
+    decoder: Projection
+    low: Tensor
+    high: Tensor
+    """The range of each source feature, outside which a classifier may be undefined."""
+
+    def __call__(self, x: Tensor, t: float) -> Tensor:
+        end = _euler(self.field, on_sphere(self.embedding(x)), steps=1, until=1.0)
+        return x.lerp(self.decoder(end).clamp(self.low, self.high), t)
+
+
+@dataclass(frozen=True)
+class SubspaceFlow:
+    """Integrate within some principal components, and keep the rest of each row."""
+
+    components: Projection
+    field: nn.Module
+    steps: int
+
+    def __call__(self, x: Tensor, t: float) -> Tensor:
+        start, basis = self.components(x), self.components.matrix
+        return x + (_euler(self.field, start, self.steps, t) - start) @ (basis / basis.square().sum(0)).T
+
+
+@dataclass(frozen=True)
+class GridFlow:
+    """Integrate a convolutional field over each row, laid out as a small picture."""
+
+    scale: float
+    field: nn.Module
+    steps: int
+
+    def __call__(self, x: Tensor, t: float) -> Tensor:
+        end = _euler(self.field, as_grid(x / self.scale), self.steps, t)
+        return self.scale * end.flatten(1)[:, : x.shape[1]]
+
+
+def on_sphere(z: Tensor) -> Tensor:
+    """Rows (B, k) scaled to a mean square of one."""
+    return F.normalize(z) * z.shape[1] ** 0.5
+
+
+def as_grid(x: Tensor) -> Tensor:
+    """Rows (B, d) as (B, ceil(d / 64), 8, 8), padded with zeros."""
+    return F.pad(x, (0, -x.shape[1] % GRID_SIDE**2)).unflatten(1, (-1, GRID_SIDE, GRID_SIDE))
+
+
+def _euler(field: nn.Module, start: Tensor, steps: int, until: float) -> Tensor:
+    if until == 0 or not len(start):
+        return start
+    device = next(field.parameters()).device
+    steps = max(1, round(steps * until))
+    parts = start.split(SOLVER_ROWS)
+    return torch.cat([solve(field, part.to(device), steps, span=(0, until)).end.cpu() for part in parts])

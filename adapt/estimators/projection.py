@@ -1,0 +1,64 @@
+"""From a backbone's features to a few hundred well-scaled coordinates."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from adapt.estimators.matrices import chunks
+from shared import seeds
+
+FEW_DIMENSIONS = 32
+"""Below this width a row's length carries too much to be normalised away."""
+
+
+@dataclass(frozen=True)
+class Projection:
+    """`prepare(x) @ matrix + offset`, where `prepare` may take signed square roots and normalise rows."""
+
+    matrix: Tensor
+    offset: Tensor
+    root: bool = False
+    unit: bool = False
+
+    def __call__(self, x: Tensor) -> Tensor:
+        return torch.addmm(self.offset, _prepare(x, self.root, self.unit), self.matrix)
+
+    def of(self, features: np.ndarray, rows: np.ndarray | None = None) -> Tensor:
+        """The projection of a whole matrix, or of `rows` of it."""
+        return torch.cat([self(chunk) for chunk in chunks(features, rows)])
+
+    def then(self, matrix: Tensor, offset: Tensor) -> "Projection":
+        """This projection followed by `z @ matrix + offset`."""
+        return replace(self, matrix=self.matrix @ matrix, offset=self.offset @ matrix + offset)
+
+
+def _prepare(x: Tensor, root: bool, unit: bool) -> Tensor:
+    if root:
+        x = x.abs().sqrt().copysign(x)
+    return F.normalize(x) if unit else x
+
+
+def component_count(classes: int) -> int:
+    """How many principal components to keep."""
+    return min(512, max(256, classes + 64))
+
+
+def principal_components(
+    x: Tensor, count: int, seed: int, root: bool = False, unit: bool = False
+) -> Projection:
+    """Centre `x` (n, d), keep at most `count` components, and scale their total variance to one."""
+    if x.shape[1] < FEW_DIMENSIONS:
+        root = unit = False
+    x = _prepare(x, root, unit)
+    mean = x.mean(0)
+    x = x - mean
+    if x.shape[1] <= 2 * count:
+        basis = torch.linalg.eigh((x.T @ x).double()).eigenvectors.flip(1)[:, :count].float()
+    else:
+        with seeds.seeded(seed, "components"):
+            basis = torch.svd_lowrank(x, q=min(count + 16, len(x)), niter=2)[2][:, :count]
+    matrix = basis / (x @ basis).square().sum(1).mean().sqrt().clamp_min(1e-12)
+    return Projection(matrix, -mean @ matrix, root, unit)

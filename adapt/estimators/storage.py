@@ -1,0 +1,58 @@
+"""Movers and projections as JSON and named tensors. The names below are part of the file format."""
+
+from dataclasses import asdict, fields, is_dataclass
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from adapt.estimators.anchor_field import AnchorConfig, AnchorField
+from adapt.estimators.movers import Affine, GridFlow, OneStepFlow, Stay, SubspaceFlow
+from adapt.estimators.projection import Projection
+from shared.runs.fields import NETWORKS
+
+_NETWORKS: dict[str, Any] = {**NETWORKS, "anchors": (AnchorField, AnchorConfig)}
+_PARTS: dict[str, type] = {
+    "projection": Projection,
+    "stay": Stay,
+    "affine": Affine,
+    "one_step_flow": OneStepFlow,
+    "subspace_flow": SubspaceFlow,
+    "grid_flow": GridFlow,
+}
+
+
+def pack(value: Any, key: str, tensors: dict[str, Tensor]) -> dict[str, Any]:
+    """Describe `value` for a JSON header, and add its tensors to `tensors` under `key`."""
+    if isinstance(value, Tensor):
+        tensors[key] = value
+        return {"tensor": True}
+    if isinstance(value, nn.Module):
+        tensors.update(value.state_dict(prefix=f"{key}."))
+        config: Any = value.config
+        name = next(name for name, (kind, _) in _NETWORKS.items() if type(value) is kind)
+        return {"network": name, "config": asdict(config)}
+    if is_dataclass(value):
+        members = {f.name: pack(getattr(value, f.name), f"{key}.{f.name}", tensors) for f in fields(value)}
+        return {
+            "part": next(name for name, kind in _PARTS.items() if type(value) is kind),
+            "members": members,
+        }
+    return {"value": value}
+
+
+def unpack(description: dict[str, Any], key: str, tensors: dict[str, Tensor], device: torch.device) -> Any:
+    """The inverse of `pack`. Networks go to `device`; all else stays on the CPU."""
+    if "tensor" in description:
+        return tensors[key]
+    if "network" in description:
+        kind, config = _NETWORKS[description["network"]]
+        options = {k: tuple(v) if isinstance(v, list) else v for k, v in description["config"].items()}
+        network = kind(config(**options))
+        network.load_state_dict({name: tensors[f"{key}.{name}"] for name in network.state_dict()})
+        return network.to(device).eval().requires_grad_(False)
+    if "part" in description:
+        members = description["members"].items()
+        values = {name: unpack(member, f"{key}.{name}", tensors, device) for name, member in members}
+        return _PARTS[description["part"]](**values)
+    return description["value"]
