@@ -11,7 +11,7 @@ from shared.errors import UserError
 
 def name_key(name: str) -> str:
     """What two spellings of one name have in common: ``Alarm_Clock`` -> ``alarmclock``."""
-    return re.sub(r"[\s_]+", "", unicodedata.normalize("NFC", name).casefold())
+    return re.sub(r"[\s_]+", "", unicodedata.normalize("NFKC", name).casefold())
 
 
 def match_name(name: str, known: Iterable[str], kind: str) -> str:

@@ -1,0 +1,139 @@
+"""What a run keeps in order to show its work anywhere: a map of the features, and source thumbnails."""
+
+import io
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from PIL import Image, ImageOps
+from sklearn.decomposition import PCA
+from sklearn.linear_model import Ridge
+from sklearn.manifold import TSNE
+
+from shared.data.domain import Domain
+from shared.data.images import UnreadableImage, read_image
+from shared.neighbours import nearest
+from shared.runs.tensors import load_tensors, save_tensors
+
+TIMES = np.linspace(0, 1, 11)
+THUMBNAIL = 96
+_KEPT_SOURCES = 1000
+_MAPPED_SOURCES = 500
+_MAPPED_TARGETS = 250
+_ARRAYS = ("source_points", "target_paths", "references", "jpeg_bytes", "jpeg_ends")
+_NAMES = ("source_labels", "target_predictions", "target_labels", "reference_labels")
+
+
+@dataclass(frozen=True)
+class Neighbour:
+    label: str
+    image: Image.Image
+
+
+@dataclass(frozen=True)
+class Exhibit:
+    """Samples of both domains.
+
+    ``source_points`` (S, 2) are source features on the map and ``target_paths`` (len(TIMES), T, 2) are
+    target features on their way. ``references`` (R, width) are the source features that have a
+    thumbnail; a run on stored features has none.
+    """
+
+    source_points: np.ndarray
+    source_labels: list[str]
+    target_paths: np.ndarray
+    target_predictions: list[str]
+    target_labels: list[str]
+    references: np.ndarray
+    reference_labels: list[str]
+    jpeg_bytes: np.ndarray
+    jpeg_ends: np.ndarray
+
+    @classmethod
+    def of(cls, source: Domain, target: Domain, adapter: Any) -> "Exhibit":
+        """Both domains must be in a random order, since their first rows serve as samples."""
+        mapped = source.take(_evenly_by_class(source, _MAPPED_SOURCES))
+        moving = target.take(range(min(len(target), _MAPPED_TARGETS)))
+        paths = np.stack([adapter.transform(moving.matrix, t=float(t)) for t in TIMES])
+        source_points, target_paths = _flatten(mapped.matrix.astype(np.float32), paths)
+        kept = source.take(_evenly_by_class(source, _KEPT_SOURCES) if source.files else [])
+        jpegs = [_jpeg(thumbnail(path)) for path in kept.files or ()]
+        return cls(
+            source_points=source_points,
+            source_labels=mapped.labels,
+            target_paths=target_paths,
+            target_predictions=[str(label) for label in adapter.predict(moving.matrix)],
+            target_labels=moving.labels,
+            references=kept.matrix,
+            reference_labels=kept.labels,
+            jpeg_bytes=np.array(bytearray().join(jpegs), np.uint8),
+            jpeg_ends=np.cumsum([0, *map(len, jpegs)]),
+        )
+
+    def save(self, path: Path) -> None:
+        arrays = {name: torch.from_numpy(getattr(self, name)) for name in _ARRAYS}
+        save_tensors(path, arrays, {name: getattr(self, name) for name in _NAMES})
+
+    @classmethod
+    def load(cls, path: Path) -> "Exhibit":
+        arrays, names = load_tensors(path)
+        return cls(**{name: arrays[name].numpy() for name in _ARRAYS}, **{n: names[n] for n in _NAMES})
+
+    def neighbours(self, feature: np.ndarray, count: int) -> list[Neighbour]:
+        """The kept source images nearest to one feature vector, by cosine."""
+        count = min(count, len(self.references))
+        if count == 0:
+            return []
+        _, rows = nearest(self.references, feature[None], count, metric="cosine")
+        return [Neighbour(self.reference_labels[row], self._thumbnail(row)) for row in rows[0]]
+
+    def _thumbnail(self, row: int) -> Image.Image:
+        jpeg = self.jpeg_bytes[self.jpeg_ends[row] : self.jpeg_ends[row + 1]].tobytes()
+        return Image.open(io.BytesIO(jpeg), formats=["JPEG"]).convert("RGB")
+
+
+def thumbnail(path: Path) -> Image.Image:
+    """The whole image on a white square; blank if the file went away after its features were taken."""
+    try:
+        return ImageOps.pad(read_image(path, THUMBNAIL), (THUMBNAIL, THUMBNAIL), color="white")
+    except (UnreadableImage, ValueError):  # ValueError: too narrow to keep a pixel of width.
+        return Image.new("RGB", (THUMBNAIL, THUMBNAIL), "white")
+
+
+def _jpeg(image: Image.Image) -> bytes:
+    buffer = io.BytesIO()
+    image.save(buffer, "JPEG", quality=80)
+    return buffer.getvalue()
+
+
+def _evenly_by_class(domain: Domain, count: int) -> list[int]:
+    """The first row of every class, then the second, and so on."""
+    turns = pd.Series(domain.labels).groupby(domain.labels).cumcount()
+    return np.argsort(turns.to_numpy(), kind="stable")[:count].tolist()
+
+
+def _flatten(source: np.ndarray, paths: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Project onto a plane: the linear map that best matches a t-SNE layout of the source and both ends.
+
+    t-SNE keeps many classes apart, and a linear map keeps straight paths straight.
+    """
+    anchors = np.concatenate([source, paths[0], paths[-1]])
+    centre, scale = anchors.mean(0), anchors.std() or 1.0
+    anchors = (anchors - centre) / scale
+    layout = np.zeros((len(anchors), 2))
+    if anchors.shape[1] <= 2 or not anchors.any():
+        layout[:, : anchors.shape[1]] = anchors[:, :2]
+    else:
+        reduced = PCA(min(50, *anchors.shape), random_state=0).fit_transform(anchors)
+        layout = TSNE(perplexity=min(30, len(anchors) / 4), max_iter=400, random_state=0).fit_transform(
+            reduced
+        )
+    plane = Ridge().fit(anchors.astype(np.float64), layout)
+
+    def project(features: np.ndarray) -> np.ndarray:
+        return plane.predict((features - centre) / scale).astype(np.float32)
+
+    return project(source), np.stack([project(features) for features in paths])

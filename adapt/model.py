@@ -1,0 +1,112 @@
+"""A finished run, ready to classify images that arrive later."""
+
+import json
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from PIL import Image
+
+from adapt import finetune
+from adapt.exhibit import Exhibit, Neighbour
+from adapt.methods import load_adapter
+from shared.data.domain import Domain
+from shared.data.features import Extractor
+from shared.devices import choose_device
+from shared.errors import UserError
+from shared.nets.backbones import Backbone
+from shared.runs.folder import Run
+
+KIND = "adapt"
+RESULTS = "results.json"
+EXHIBIT = "exhibit.safetensors"
+ROWS_AT_ONCE = 4096
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """The source classifier's answer for one feature vector, and the source images nearest to it."""
+
+    prediction: str
+    confidence: float
+    neighbours: list[Neighbour]
+
+
+@dataclass(frozen=True)
+class Explanation:
+    before: Verdict
+    after: Verdict
+
+
+class AdaptedModel:
+    """Opens a run's folder, wherever it has been moved. The backbone loads when an image first needs it."""
+
+    def __init__(self, folder: Path | str, device: str = "auto") -> None:
+        self.run = Run.open(folder, KIND)
+        if not self.run.weights("adapter").exists():
+            raise UserError(f"The run in {folder} has not finished; run its adapt.run command again.")
+        self.device = choose_device(device)
+        self.adapter = load_adapter(self.run.folder, device=device)
+        self.classes = [str(name) for name in self.adapter.classes_]
+
+    @cached_property
+    def results(self) -> dict[str, Any]:
+        """The content of ``results.json``."""
+        try:
+            return json.loads((self.run.folder / RESULTS).read_bytes())
+        except (FileNotFoundError, ValueError) as error:
+            raise UserError(
+                f"{self.run.folder / RESULTS} is missing or damaged; run adapt.run again."
+            ) from error
+
+    @cached_property
+    def exhibit(self) -> Exhibit:
+        return Exhibit.load(self.run.folder / EXHIBIT)
+
+    @property
+    def takes_images(self) -> bool:
+        return self.run.config["backbone"] is not None
+
+    @cached_property
+    def extractor(self) -> Extractor:
+        config = self.run.config
+        if not self.takes_images:
+            raise UserError(f"{self.run.folder} was fitted on stored features; give it an .npz, not images.")
+        if config["finetune"]:
+            return Extractor(finetune.load_finetuned(self.run.weights(finetune.STAGE)), self.device)
+        return Extractor(Backbone(config["backbone"], config["image_size"]), self.device)
+
+    def extract(self, domain: Domain) -> Domain:
+        """``domain`` with this run's features, and without its unreadable images."""
+        return domain if domain.features is not None else self.extractor(domain)
+
+    def predict(self, domain: Domain, batch_size: int = ROWS_AT_ONCE, adapted: bool = True) -> pd.DataFrame:
+        """``item, prediction, confidence`` for each row of a domain that has its features.
+
+        With ``adapted=False``, the source classifier sees the features unmoved.
+        """
+        classifier = self.adapter if adapted else self.adapter.classifier_
+        best, confidence = [], []
+        for start in range(0, len(domain), batch_size):
+            probabilities = classifier.predict_proba(domain.matrix[start : start + batch_size])
+            best += probabilities.argmax(1).tolist()
+            confidence += probabilities.max(1).tolist()
+        predictions = [self.classes[index] for index in best]
+        return pd.DataFrame(
+            {"item": domain.items, "prediction": predictions, "confidence": np.round(confidence, 4)}
+        )
+
+    def explain(self, image: Image.Image | np.ndarray, neighbours: int = 3) -> Explanation:
+        """What moving does to one RGB image, or to one feature vector."""
+        feature = self.extractor.of_images([image]) if isinstance(image, Image.Image) else image[None]
+
+        def verdict(classifier: Any, position: np.ndarray) -> Verdict:
+            probabilities = classifier.predict_proba(feature)[0]
+            nearby = self.exhibit.neighbours(position[0], neighbours)
+            return Verdict(self.classes[probabilities.argmax()], float(probabilities.max()), nearby)
+
+        moved = self.adapter.transform(feature)
+        return Explanation(verdict(self.adapter.classifier_, feature), verdict(self.adapter, moved))

@@ -1,0 +1,47 @@
+"""What an adaptation run is asked to do."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from adapt.methods import Method
+
+DEFAULT_BACKBONE = "vit_small_patch14_dinov2.lvd142m"
+FINETUNE_BACKBONE = "resnet50.tv_in1k"
+DIGITS_BACKBONE = "resnet18.a1_in1k"
+
+
+@dataclass(frozen=True)
+class Settings:
+    """Predict the classes of a new domain's images from the labelled images of another.
+
+    With no arguments it runs the digits example, which needs no dataset.
+    """
+
+    dataset: str | None = None
+    """office_home, domainnet, office31, pacs, digits, or a folder with one folder for each domain."""
+    source: tuple[str, ...] = ()
+    """The labelled domains: names with --dataset (by default all but the target), else paths to class
+    folders, a `path label` list, a CSV or an .npz."""
+    target: str | None = None
+    """The new domain: a name or a path, which may be a flat folder. Its labels, if any, only score."""
+    data_root: Path | None = None
+    """The dataset's folder or its parent; without it the dataset is downloaded. For list files, the
+    folder that their paths start from."""
+    out: Path | None = None
+    """The run's folder. By default one under runs/ that is named after the settings."""
+    method: Method = "flow"
+    """flow pairs features within a class and moves them in one step; paper and ot pair them at random
+    and by transport; coral, mean and none are baselines."""
+    backbone: str | None = None
+    """Any timm name. By default DINOv2-S, or ResNet-50 with --finetune, or ResNet-18 for digits."""
+    image_size: int | None = None
+    """The side, in pixels, that images are resized to. By default the backbone's own."""
+    finetune: bool = False
+    """First fine-tune the backbone on the sources, by DomainBed's recipe. Meant for a GPU."""
+    finetune_steps: int | None = None
+    """Fine-tune for this many steps instead of 5,001."""
+    steps: int | None = None
+    """Train the flow for this many steps instead of the method's own number."""
+    seed: int = 0
+    device: str = "auto"
+    """auto, cpu, cuda, cuda:1 or mps."""

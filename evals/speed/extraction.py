@@ -1,0 +1,94 @@
+"""Feature extraction beside a plain timm and ``ImageFolder`` loop: images a second, and accuracy."""
+
+import time
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import torch
+from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import cross_val_score
+from sklearn.preprocessing import normalize
+from torch.utils.data import DataLoader, Subset
+from torchvision import transforms
+from torchvision.datasets import ImageFolder
+
+from adapt.settings import DEFAULT_BACKBONE, FINETUNE_BACKBONE
+from evals.speed.options import Options
+from shared.data.digits import digits_root
+from shared.data.domain import Domain
+from shared.data.features import Extractor
+from shared.data.inputs import read_sources
+from shared.devices import Precision, choose_device
+from shared.nets.backbones import Backbone
+
+IMAGES = {"cpu": 320, "gpu": 4096, "quick": 8}
+PLAIN_BATCH = 32
+
+
+def measure(options: Options) -> pd.DataFrame:
+    """One row for each backbone and way of extracting, on the same images, none of them cached.
+
+    Our time includes preparing the network and hashing the files. Accuracy is that of a linear
+    classifier, cross-validated within the folder, and cosine is to the plain loop's features.
+    """
+    device = choose_device(options.device)
+    folder = options.images or digits_root() / "photos"
+    count = IMAGES["quick" if options.quick else "cpu" if device.type == "cpu" else "gpu"]
+    domain = _sample(read_sources([folder])[0], count)
+    rows = []
+    for name in (FINETUNE_BACKBONE, DEFAULT_BACKBONE):
+        backbone = Backbone(name, 56 if options.quick else None).to(device)
+        ways: dict[str, Callable[[Domain], np.ndarray]] = {
+            "timm + ImageFolder": partial(_plain_loop, backbone, device, folder),
+            "ours, held to float32": partial(_ours, backbone, device, "float32"),
+            "ours": partial(_ours, backbone, device, "fastest"),
+        }
+        timed = {way: _timed(extract, domain) for way, extract in ways.items()}
+        plain_seconds, plain = timed["timm + ImageFolder"]
+        for way, (seconds, features) in timed.items():
+            classifier = LogisticRegression(C=100, max_iter=500)
+            folds = min(4, max(map(domain.labels.count, domain.classes)))
+            rows.append(
+                {
+                    "backbone": name,
+                    "extraction": way,
+                    "images": len(domain),
+                    "images_per_second": len(domain) / seconds,
+                    "speed_up": plain_seconds / seconds,
+                    "accuracy": 100 * cross_val_score(classifier, features, domain.labels, cv=folds).mean(),
+                    "lowest_cosine": (features * plain).sum(1).min(),
+                }
+            )
+    return pd.DataFrame(rows)
+
+
+def _sample(domain: Domain, count: int) -> Domain:
+    """Equally many images, four or more, from as many classes as ``count`` allows."""
+    each = max(4, count // len(domain.classes))
+    rows = pd.Series(domain.labels).groupby(domain.labels).head(each).index[:count]
+    return domain.take(rows.tolist())
+
+
+def _timed(extract: Callable[[Domain], np.ndarray], domain: Domain) -> tuple[float, np.ndarray]:
+    extract(domain.take(range(min(4, len(domain)))))  # Warm up.
+    start = time.perf_counter()
+    features = extract(domain)
+    return time.perf_counter() - start, normalize(features.astype(np.float32))
+
+
+def _ours(backbone: Backbone, device: torch.device, precision: Precision, domain: Domain) -> np.ndarray:
+    return Extractor(backbone, device, precision)(domain, cache=False).matrix
+
+
+@torch.no_grad()
+def _plain_loop(backbone: Backbone, device: torch.device, folder: Path, domain: Domain) -> np.ndarray:
+    """The loop of a tutorial: float32, batches of 32, and loader processes where there is a GPU to feed."""
+    steps = [transforms.Resize((backbone.size, backbone.size)), transforms.ToTensor()]
+    dataset = ImageFolder(folder, transforms.Compose(steps))
+    position = {Path(path): index for index, (path, _) in enumerate(dataset.samples)}
+    chosen = Subset(dataset, [position[path] for path in domain.files or ()])
+    loader = DataLoader(chosen, PLAIN_BATCH, num_workers=0 if device.type == "cpu" else 4)
+    return torch.cat([backbone(images.to(device)).cpu() for images, _ in loader]).numpy()
