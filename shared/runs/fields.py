@@ -10,6 +10,7 @@ from torch import nn
 
 from shared import processes
 from shared.errors import UserError
+from shared.nets.diffusion import DiffusionConfig, DiffusionField
 from shared.nets.mlp import MLP, MLPConfig
 from shared.nets.unet import UNet, UNetConfig
 from shared.runs.folder import Run
@@ -18,6 +19,7 @@ from shared.runs.tensors import load_tensors, save_tensors
 NETWORKS: dict[str, tuple[Callable[..., nn.Module], type]] = {
     "mlp": (MLP, MLPConfig),
     "unet": (UNet, UNetConfig),
+    "diffusion": (DiffusionField, DiffusionConfig),
 }
 """The name in the header, the network, and the dataclass that it takes and keeps as `config`."""
 

@@ -1,0 +1,1 @@
+"""Generating images from noise: training, reflow, distillation, sampling, inversion and editing."""

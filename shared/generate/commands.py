@@ -1,0 +1,110 @@
+"""Each subcommand: from its flags to the library, and to one line for the user."""
+
+import numpy as np
+
+from shared.cli import log, require_positive
+from shared.data.images import find_images
+from shared.errors import UserError
+from shared.generate import editing, outputs
+from shared.generate.first_flow import train_flow
+from shared.generate.generator import Generator
+from shared.generate.opening import KIND, choose_stage, distilled_steps, open_pretrained, open_run
+from shared.generate.options import Distill, Edit, Interpolate, Invert, Reflow, Sample, Train, Using
+from shared.generate.real_images import named_data
+from shared.generate.refitting import distill_run, reflow_run
+from shared.generate.settings import FlowSettings
+from shared.reports.pictures import save_png, sheet
+from shared.runs.folder import Run
+
+_ONE_SOURCE = "Give either a run's folder or --from with a pretrained model."
+
+
+def train(options: Train) -> None:
+    data = named_data(options.data, options.data_root)
+    run = train_flow(options.out, options, data, options.pretrained, options.device)
+    log.info("Stage 'flow' is finished in %s.", run.folder)
+
+
+def refit(options: Reflow | Distill) -> None:
+    options.check()
+    data, folder = named_data(options.data, options.data_root), options.run or options.out
+    if (options.run is None) == (options.pretrained is None):
+        raise UserError(_ONE_SOURCE)
+    if folder is None:
+        raise UserError("With --from, give the new run's folder as --out.")
+    if options.pretrained is not None:
+        train_flow(folder, FlowSettings(preset=options.preset), data, options.pretrained, options.device)
+    if isinstance(options, Reflow):
+        stage = reflow_run(folder, options, options.out, data, options.device)
+    else:
+        stage = distill_run(folder, options, options.out, data, options.device)
+    log.info("Stage '%s' is finished in %s.", stage, options.out or folder)
+
+
+def sample(options: Sample) -> None:
+    require_positive(count=options.count)
+    generator, seeds = _open(options, invertible=False), range(options.seed, options.seed + options.count)
+    print(
+        f"Wrote {outputs.write_samples(generator, seeds, options.out)}, and each image in samples/ beside it."
+    )
+    if options.guesses:
+        save_png(options.out / "guesses.png", sheet(list(editing.end_guesses(generator, seeds[:8]))))
+        print(f"Wrote {options.out / 'guesses.png'}.")
+
+
+def invert(options: Invert) -> None:
+    files = [file for path in options.images for file in find_images(path)]
+    if not files:
+        raise UserError("Give --images at least one file or folder.")
+    table = outputs.write_inversions(_open(options, invertible=True), files, options.out)
+    print(
+        f"Reconstructed {table['rmse'].count()} of {len(table)} images: RMSE {table['rmse'].mean():.4f}, "
+        f"PSNR {table['psnr'].mean():.1f} dB. See {options.out / 'inverted.png'} and inverted.csv."
+    )
+
+
+def interpolate(options: Interpolate) -> None:
+    generator = _open(options, invertible=options.images is not None)
+    if options.images is None:
+        first, second = generator.noise(options.seeds)
+    else:
+        images = np.stack([outputs.read_fitted(generator, path) for path in options.images])
+        first, second = generator.invert(generator.tensor(images))
+    frames = editing.interpolate(generator, first, second, options.frames)
+    save_png(options.out / "interpolation.png", sheet([frames]))
+    print(f"Wrote {options.out / 'interpolation.png'}.")
+
+
+def edit(options: Edit) -> None:
+    if len(options.images) not in (1, 2):
+        raise UserError(f"Give --images two files to stitch, or one, not {len(options.images)}.")
+    generator = _open(options, invertible=True)
+    images = [outputs.read_fitted(generator, path) for path in options.images]
+    image = editing.stitch(images[0], images[-1], options.seam, options.split)
+    path = outputs.write_edits(generator, image, options.keep, options.variants, options.seed, options.out)
+    print(f"Wrote {path}, and each edit in edits/ beside it.")
+
+
+def _open(options: Using, invertible: bool) -> Generator:
+    require_positive(steps=options.steps)
+    if options.run is not None and options.pretrained is None:
+        run = Run.open(options.run, KIND)
+        stage = choose_stage(run, options.stage or _last_able(run, options, invertible), invertible)
+        log.info("Using stage '%s'.", stage)
+        generator = open_run(run.folder, stage, options.device, options.precision)
+    elif options.run is None and options.pretrained is not None:
+        if options.stage is not None:
+            raise UserError("A pretrained model has no stages; leave --stage out.")
+        generator = open_pretrained(options.pretrained, options.device, options.precision)
+    else:
+        raise UserError(_ONE_SOURCE)
+    return generator.using(options.steps, options.solver)
+
+
+def _last_able(run: Run, options: Using, invertible: bool) -> str | None:
+    """The last stage that is a flow, or is distilled for just what is asked."""
+    for stage in reversed(run.finished()):
+        k = distilled_steps(run, stage)
+        if k is None or (not invertible and options.steps in (None, k) and options.solver in (None, "euler")):
+            return stage
+    return None

@@ -1,0 +1,94 @@
+"""Write what a generator makes as picture files and tables."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from PIL import Image
+
+from shared.data.images import Skipped, UnreadableImage, read_image, report_skipped
+from shared.errors import UserError
+from shared.generate.editing import Variant, edit, reconstruct
+from shared.generate.generator import Generator
+from shared.progress import progress
+from shared.reports.pictures import save_png, sheet
+from shared.reports.spreadsheets import write_csv
+from shared.runs.atomic import atomic_path
+
+_COLUMNS, _ON_SHEET = 8, 64
+
+
+def read_fitted(generator: Generator, path: Path) -> np.ndarray:
+    return generator.fit(read_image(path, at_least=2 * max(generator.shape[1:])))
+
+
+def write_samples(generator: Generator, seeds: Sequence[int], out: Path) -> Path:
+    """Write `seed-N.png` for each seed, and a sheet of the first 64, whose path is returned."""
+    shown: list[np.ndarray] = []
+    for first in progress(range(0, len(seeds), generator.batch), "Sampling", unit="batch"):
+        part = seeds[first : first + generator.batch]
+        images = generator.sample(part)
+        for seed, image in zip(part, images, strict=True):
+            save_png(out / "samples" / f"seed-{seed:06}.png", Image.fromarray(image))
+        shown.extend(images[: _ON_SHEET - len(shown)])
+    columns = min(_COLUMNS, len(shown))
+    shown += [np.full_like(shown[0], 255)] * (-len(shown) % columns)
+    save_png(out / "samples.png", sheet([shown[i : i + columns] for i in range(0, len(shown), columns)]))
+    return out / "samples.png"
+
+
+def write_inversions(generator: Generator, files: Sequence[Path], out: Path) -> pd.DataFrame:
+    """Write each file's noise and reconstruction, and return the table of errors.
+
+    Outputs are numbered, so that files of the same name stay apart. A file that cannot be read
+    has its reason in the table.
+    """
+    records: list[dict[str, object]] = []
+    shown: list[tuple[np.ndarray, np.ndarray]] = []
+    for first in progress(range(0, len(files), generator.batch), "Inverting", unit="batch"):
+        images = {}
+        for number, path in enumerate(files[first : first + generator.batch], first):
+            records.append({"file": str(path), "output": "", "rmse": np.nan, "skipped": ""})
+            try:
+                images[number] = read_fitted(generator, path)
+            except UnreadableImage as error:
+                records[number]["skipped"] = error.skipped.reason
+        if not images:
+            continue
+        found = reconstruct(generator, np.stack(list(images.values())))
+        for row, (number, image) in enumerate(images.items()):
+            name = f"inverted/{number:06}-{files[number].stem[:50]}"
+            save_png(out / f"{name}.png", Image.fromarray(found.images[row]))
+            with atomic_path(out / f"{name}.npy") as partial:
+                np.save(partial, found.noise[row].numpy())
+            records[number] |= {"output": f"{name}.png", "rmse": found.errors[row]}
+            if len(shown) < _COLUMNS:
+                shown.append((image, found.images[row]))
+
+    table = pd.DataFrame(records)
+    skipped = [Skipped(row["file"], row["skipped"]) for row in table.to_dict("records") if row["skipped"]]
+    if not shown:
+        raise UserError(f"None of the images can be read ({skipped[0].item}: {skipped[0].reason}).")
+    report_skipped(skipped)
+    table.insert(3, "psnr", -20 * np.log10(table["rmse"]))
+    write_csv(out / "inverted.csv", table)
+    save_png(out / "inverted.png", sheet(list(zip(*shown, strict=True))))
+    return table
+
+
+def write_edits(
+    generator: Generator,
+    image: np.ndarray,
+    keep: Sequence[float],
+    variants: Sequence[Variant],
+    seed: int,
+    out: Path,
+) -> Path:
+    """Write each edit, and a sheet with a row for each variant that starts with `image`."""
+    edits = edit(generator, image, keep, variants, seed)
+    for variant, row in zip(variants, edits, strict=True):
+        for share, edited in zip(keep, row, strict=True):
+            save_png(out / "edits" / f"{variant}-{share}.png", Image.fromarray(edited))
+    save_png(out / "edits.png", sheet([[image, *row] for row in edits]))
+    return out / "edits.png"
