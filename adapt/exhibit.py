@@ -18,7 +18,7 @@ from shared.data.images import UnreadableImage, read_image
 from shared.neighbours import nearest
 from shared.runs.tensors import load_tensors, save_tensors
 
-TIMES = np.linspace(0, 1, 11)
+TIMES = np.linspace(0, 1, 5)
 THUMBNAIL = 96
 _KEPT_SOURCES = 1000
 _MAPPED_SOURCES = 500
@@ -80,7 +80,8 @@ class Exhibit:
     @classmethod
     def load(cls, path: Path) -> "Exhibit":
         arrays, names = load_tensors(path)
-        return cls(**{name: arrays[name].numpy() for name in _ARRAYS}, **{n: names[n] for n in _NAMES})
+        values: dict[str, Any] = {name: arrays[name].numpy() for name in _ARRAYS}
+        return cls(**values, **{name: names[name] for name in _NAMES})
 
     def neighbours(self, feature: np.ndarray, count: int) -> list[Neighbour]:
         """The kept source images nearest to one feature vector, by cosine."""

@@ -134,7 +134,7 @@ def finetune(
     backbone = Backbone(name, size)
     with seeds.seeded(seed, "head"):
         task = Classification(backbone, len(classes), [training for training, _, _ in parts])
-    task.model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    task.model.to(memory_format=torch.channels_last)
 
     def validate(trainer: Trainer) -> None:
         if trainer.done % VALIDATE_EVERY == 0 or trainer.done == schedule.steps:

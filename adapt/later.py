@@ -33,6 +33,8 @@ def apply_run(
     _check_output(out)
     model = AdaptedModel(run, device)
     domains = [read_domain(path, model.classes, data_root) for path in inputs]
+    if all(domain.files is not None for domain in domains):
+        domains = [merge(domains)]  # One bad file among many named ones is then only left out.
     domain = merge([model.extract(domain) for domain in domains])
     report_skipped(domain.skipped)
     before, after = model.predict(domain, batch_size, adapted=False), model.predict(domain, batch_size)

@@ -98,14 +98,17 @@ def _in_content_order(domain: Domain) -> Domain:
 
     The order of a folder follows its class names, which would let labels and file names into the fit.
     """
-    keys = [hashlib.sha256(np.ascontiguousarray(row)).digest() for row in domain.matrix]
+    keys = [_digest(row) for row in domain.matrix]
     return domain.take(sorted(range(len(domain)), key=keys.__getitem__))
+
+
+def _digest(array: np.ndarray) -> str:
+    return hashlib.sha256(np.ascontiguousarray(array).data).hexdigest()
 
 
 def _fit(source: Domain, target: np.ndarray, settings: Settings, run: Run) -> None:
     """Leave in the run an adapter for exactly these features."""
-    digests = [hashlib.sha256(np.ascontiguousarray(m)).hexdigest() for m in (source.matrix, target)]
-    inputs = cache_key(*digests, json.dumps(source.labels))
+    inputs = cache_key(_digest(source.matrix), _digest(target), json.dumps(source.labels))
     record = run.folder / _FITTED_ON
     if processes.on_main(
         lambda: run.weights("adapter").exists() and record.exists() and record.read_bytes() == inputs.encode()
@@ -128,8 +131,7 @@ def _fit(source: Domain, target: np.ndarray, settings: Settings, run: Run) -> No
         record.unlink(missing_ok=True)
         save_adapter(adapter, run.folder)
         write_text(record, inputs)
-        for finished in checkpoints.parent.glob("adapter-*"):
-            shutil.rmtree(finished)
+        shutil.rmtree(checkpoints.parent, ignore_errors=True)
 
     processes.on_main(save)
 

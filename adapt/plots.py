@@ -4,12 +4,13 @@ import numpy as np
 from matplotlib import colormaps
 from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
+from scipy.interpolate import make_interp_spline
 
 from adapt.exhibit import TIMES, Exhibit
 
 
 def feature_map(exhibit: Exhibit, t: float) -> Figure:
-    """The map at the stored time nearest to ``t``, with the trail that each target feature has left.
+    """The map at time ``t`` in [0, 1], with the trail that each target feature has left.
 
     Pale discs are source features, coloured by class. Outlined dots are target features, coloured by
     their label if the source has it, else by their prediction.
@@ -22,15 +23,17 @@ def feature_map(exhibit: Exhibit, t: float) -> Figure:
     colour = dict(zip(classes, palette, strict=False))
     pairs = zip(exhibit.target_labels, exhibit.target_predictions, strict=True)
     target_colours = [colour.get(label, colour[prediction]) for label, prediction in pairs]
-    travelled = exhibit.target_paths[: int(np.abs(TIMES - t).argmin()) + 1]
+    travelled = make_interp_spline(TIMES, exhibit.target_paths, k=1)(np.minimum(TIMES, t))
 
     figure = Figure(figsize=(4.6, 4.6))
     axes = figure.add_axes((0, 0, 1, 1))
     source_colours = [colour[label] for label in exhibit.source_labels]
-    axes.scatter(*exhibit.source_points.T, s=70, c=source_colours, alpha=0.22, linewidths=0)
+    x, y = exhibit.source_points.T
+    axes.scatter(x, y, s=70, c=source_colours, alpha=0.22, linewidths=0)
     trails = list(travelled.transpose(1, 0, 2))
     axes.add_collection(LineCollection(trails, colors=target_colours, linewidths=0.5, alpha=0.25))
-    axes.scatter(*travelled[-1].T, s=16, c=target_colours, edgecolors="#1c2330", linewidths=0.5, zorder=3)
+    x, y = travelled[-1].T
+    axes.scatter(x, y, s=16, c=target_colours, edgecolors="#1c2330", linewidths=0.5, zorder=3)
     axes.update_datalim(exhibit.target_paths.reshape(-1, 2))  # The same frame at every time.
     axes.autoscale_view()
     axes.set_axis_off()

@@ -9,6 +9,7 @@ from shared.cli import require_positive
 from shared.data import digits
 from shared.data.datasets import BENCHMARKS, benchmark_name, is_tree, open_dataset
 from shared.data.domain import Domain, check_widths
+from shared.data.images import UnreadableImage, read_image
 from shared.data.inputs import labelled_sources, read_domain, read_sources
 from shared.data.names import match_name
 from shared.errors import UserError
@@ -47,6 +48,8 @@ def read_problem(settings: Settings) -> Problem:
     if len(set(settings.source)) < len(settings.source):
         raise UserError("--source names the same domain twice.")
     check_widths([*sources, target])
+    for domain in (*sources, target):
+        _require_a_readable_image(domain)
     backbone = _backbone(settings, [*sources, target])
     config = {
         "dataset": settings.dataset,
@@ -96,6 +99,18 @@ def _from_dataset(settings: Settings, name: str) -> tuple[Settings, list[Domain]
     target = target.spelled_like(label for source in sources for label in source.classes)
     source_names = tuple(source.name for source in sources)
     return replace(settings, dataset=name, source=source_names, target=target.name), sources, target
+
+
+def _require_a_readable_image(domain: Domain) -> None:
+    """Refuse a folder of HEIC files, say, before the other domains have been worked on."""
+    reasons = {}
+    for row, path in enumerate(domain.files or ()):
+        try:
+            read_image(path, at_least=1)
+            return
+        except UnreadableImage as error:
+            reasons[row] = error.skipped.reason
+    domain.without(reasons)  # Raises, since nothing is left.
 
 
 def _backbone(settings: Settings, domains: list[Domain]) -> Backbone | None:

@@ -74,6 +74,8 @@ def _total_size(folder: Path) -> bytes:
     total = 0
     for parent, folders, names in os.walk(folder):
         folders[:] = [name for name in folders if not name.startswith(".")]
-        visible = (name for name in names if not name.startswith("."))
-        total += sum(os.path.getsize(os.path.join(parent, name)) for name in visible)
+        ours = (
+            name for name in names if not name.startswith(".") and name not in ("Thumbs.db", "desktop.ini")
+        )
+        total += sum(os.path.getsize(os.path.join(parent, name)) for name in ours)
     return str(total).encode()

@@ -5,7 +5,7 @@ from collections.abc import Collection
 from pathlib import Path
 
 from shared.data.domain import UNLABELLED, Domain
-from shared.data.images import find_images
+from shared.data.images import find_images, printable
 from shared.data.names import name_key
 from shared.errors import UserError
 
@@ -17,26 +17,23 @@ Folders = tuple[str, ...]
 def read_folder(folder: Path, classes: Collection[str] | None = None) -> Domain:
     """The images below ``folder``. Those outside any class folder are unlabelled.
 
-    With ``classes``, the class level is the one that names most images' folders after them, and
+    With ``classes``, the class level is the one that has most of their names, and
     there may be none. Without, it is the first level that offers a real choice.
     """
     files = find_images(folder)
-    relative = [path.parts[len(folder.parts) :] for path in files]
+    relative = [tuple(map(printable, path.parts[len(folder.parts) :])) for path in files]
     counts = Counter(parts[:-1] for parts in relative)
     level = _first_choice(folder, counts) if classes is None else _best_match(counts, classes)
     labels = [
         parts[level] if level is not None and level < len(parts) - 1 else UNLABELLED for parts in relative
     ]
-    return Domain(str(folder), ["/".join(parts) for parts in relative], labels, files)
+    return Domain(printable(folder), ["/".join(parts) for parts in relative], labels, files)
 
 
 def _best_match(counts: Counter[Folders], classes: Collection[str]) -> int | None:
     known = set(map(name_key, classes))
-    matches: Counter[int] = Counter()
-    for folders, count in counts.items():
-        for level, name in enumerate(folders):
-            if name_key(name) in known:
-                matches[level] += count
+    named = {(level, name_key(name)) for folders in counts for level, name in enumerate(folders)}
+    matches = Counter(level for level, name in named if name in known)
     return max(matches, key=lambda level: (matches[level], level), default=None)
 
 

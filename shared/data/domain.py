@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from shared.data.cache import scratch_array
-from shared.data.images import Skipped
+from shared.data.images import Skipped, printable
 from shared.data.names import name_key
 from shared.errors import UserError
 
@@ -62,8 +62,8 @@ class Domain:
         """Leave out the rows in ``reasons``. Raises if that leaves nothing."""
         if not reasons:
             return self
-        names = self.files or [f"{self.name}, row {item}" for item in self.items]
-        skipped = [Skipped(str(names[row]), reason) for row, reason in sorted(reasons.items())]
+        names: Sequence[str | Path] = self.files or [f"{self.name}, row {item}" for item in self.items]
+        skipped = [Skipped(printable(names[row]), reason) for row, reason in sorted(reasons.items())]
         if len(reasons) == len(self):
             raise UserError(f"Nothing in {self.name} can be used ({skipped[0].item}: {skipped[0].reason}).")
         kept = self.take([row for row in range(len(self)) if row not in reasons])

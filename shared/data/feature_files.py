@@ -1,5 +1,6 @@
 """Read an ``.npz`` with ``features`` (N, width) and optional ``labels`` (N,). Nothing is unpickled."""
 
+import math
 import zipfile
 import zlib
 from pathlib import Path
@@ -67,7 +68,7 @@ def _label_names(path: Path, labels: np.ndarray, count: int) -> list[str]:
         labels = np.char.decode(labels, "utf-8", "backslashreplace")
     if labels.dtype.kind != "f":
         return [str(label).strip() for label in labels.tolist()]
-    missing = np.isnan(labels)
-    if not np.array_equal(labels[~missing] % 1, np.zeros((~missing).sum())):
+    numbers = labels.astype(float).tolist()
+    if not all(math.isnan(number) or number.is_integer() for number in numbers):
         raise UserError(f"'labels' in {path} has fractions; classes are names or whole numbers.")
-    return [UNLABELLED if gap else str(int(n)) for n, gap in zip(labels, missing, strict=True)]
+    return [UNLABELLED if math.isnan(number) else str(int(number)) for number in numbers]

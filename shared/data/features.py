@@ -95,7 +95,9 @@ class Extractor:
         decoded = read_ahead(lambda job: read_resized(job[1], self.size), mine, ahead=2 * self._batch)
         pending = zip((digest for digest, _ in mine), decoded, strict=True)
         for _ in range(0, len(todo), size * processes.count()):
-            digests, failures, parts = [], {}, []
+            digests: list[str] = []
+            failures: dict[str, str] = {}
+            parts = []
             for _ in range(_BATCHES_PER_SHARD):
                 batch = dict(islice(pending, self._batch))
                 failures |= {key: read.reason for key, read in batch.items() if isinstance(read, Skipped)}

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageCms, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageCms, UnidentifiedImageError
 
 from shared.cli import log
 from shared.errors import UserError
@@ -30,6 +30,15 @@ _UNSUPPORTED = (
 )
 _UNSUPPORTED_SUFFIXES = frozenset(_UNSUPPORTED.split())
 IMAGE_SUFFIXES = frozenset(_READABLE.split()) | _UNSUPPORTED_SUFFIXES
+_UPRIGHT = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
 _SYSTEM_NAMES = frozenset({"__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information"})
 
 
@@ -46,7 +55,7 @@ class UnreadableImage(UserError):
 
     def __init__(self, path: Path, reason: str) -> None:
         super().__init__(f"Cannot read {path}: {reason}.")
-        self.skipped = Skipped(str(path), reason)
+        self.skipped = Skipped(printable(path), reason)
 
 
 def read_image(path: str | Path, at_least: int | None = None) -> Image.Image:
@@ -61,7 +70,6 @@ def read_image(path: str | Path, at_least: int | None = None) -> Image.Image:
         with Image.open(path, formats=_FORMATS) as image:
             if at_least is not None:
                 image.draft(None, (at_least, at_least))
-            image.load()
             return to_rgb(image)
     except Image.DecompressionBombError as error:
         raise UnreadableImage(path, f"over the limit of {MAX_PIXELS:,} pixels") from error
@@ -75,7 +83,11 @@ def read_image(path: str | Path, at_least: int | None = None) -> Image.Image:
 
 def to_rgb(image: Image.Image) -> Image.Image:
     """A decoded image of any mode as upright 8-bit RGB, with transparency laid over white."""
-    image = ImageOps.exif_transpose(image)
+    image.load()
+    # ImageOps.exif_transpose also rewrites the other tags, and fails on cameras' malformed ones.
+    turn = _UPRIGHT.get(image.getexif().get(ExifTags.Base.Orientation, 1))
+    if turn is not None:
+        image = image.transpose(turn)
     if image.mode.startswith(("I", "F")):
         image = _to_eight_bits(image)
     elif image.mode == "CMYK" and image.info.get("icc_profile"):
@@ -85,8 +97,7 @@ def to_rgb(image: Image.Image) -> Image.Image:
     if image.has_transparency_data:
         white = Image.new("RGBA", image.size, "white")
         image = Image.alpha_composite(white, image.convert("RGBA"))
-    if image.mode != "RGB":
-        image = image.convert("RGB")
+    image = image.convert("RGB")
     image.info = {}
     return image
 
@@ -118,6 +129,11 @@ def find_images(folder: str | Path) -> list[Path]:
 def subfolders(folder: Path) -> list[Path]:
     """The folders directly inside ``folder``, sorted, without hidden and system ones."""
     return [folder / entry.name for entry in _entries(folder) if os.path.isdir(entry)]
+
+
+def printable(path: str | Path) -> str:
+    """A path as text that any table can hold, even if its bytes are not UTF-8."""
+    return os.fsencode(path).decode(errors="backslashreplace")
 
 
 def report_skipped(skipped: Sequence[Skipped]) -> None:

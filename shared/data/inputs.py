@@ -6,7 +6,7 @@ from pathlib import Path
 from shared.data.class_folders import read_folder
 from shared.data.domain import UNLABELLED, Domain
 from shared.data.feature_files import read_feature_file
-from shared.data.images import IMAGE_SUFFIXES
+from shared.data.images import IMAGE_SUFFIXES, printable
 from shared.data.lists import read_list
 from shared.errors import UserError
 
@@ -30,7 +30,7 @@ def read_domain(
     elif suffix == ".npz":
         domain = read_feature_file(path)
     elif suffix in IMAGE_SUFFIXES:
-        domain = Domain(str(path), [path.name], [UNLABELLED], [path])
+        domain = Domain(printable(path), [printable(path.name)], [UNLABELLED], [path])
     elif suffix in _LIST_SUFFIXES:
         domain = read_list(path, classes, data_root)
     else:

@@ -11,7 +11,7 @@ from filelock import FileLock
 from PIL import Image, ImageOps
 
 from shared.data.cache import cache_folder, cache_key
-from shared.data.images import Skipped, UnreadableImage, content_digest, read_image, report_skipped
+from shared.data.images import Skipped, UnreadableImage, content_digest, printable, read_image, report_skipped
 from shared.data.read_ahead import read_ahead
 from shared.errors import UserError
 from shared.progress import progress
@@ -64,7 +64,7 @@ def load_pixels(files: Sequence[Path], size: int) -> Pixels:
             failures = _build(store, present, size)
 
     kept = [path for row, path in enumerate(present) if row not in failures]
-    skipped += [Skipped(str(present[row]), reason) for row, reason in failures.items()]
+    skipped += [Skipped(printable(present[row]), reason) for row, reason in failures.items()]
     if not kept:
         cause = f" ({skipped[0].item}: {skipped[0].reason})" if skipped else ""
         raise UserError(f"None of the {len(files)} images can be read{cause}.")

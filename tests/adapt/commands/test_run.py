@@ -1,4 +1,5 @@
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -128,8 +129,8 @@ def test_an_unlabelled_target_gets_predictions_and_no_accuracy(office_home, adap
     assert capsys.readouterr().out.splitlines()[-1] == f"Report: {tmp_path / 'report.html'}"
 
 
-@pytest.mark.parametrize("method", ["paper", "ot", "coral", "none"])
-def test_every_method_runs_and_applies_on_features(adapt_run, features, tmp_path, method):
+@pytest.mark.parametrize("method", ["ot", "coral"])
+def test_other_methods_run_and_apply_on_features(adapt_run, features, tmp_path, method):
     adapt_run(*features, "--method", method, "--steps", 2, "--out", tmp_path / "run", images=False)
     assert results(tmp_path / "run")["accuracy"].keys() == {"source_only", method}
     adapt_apply(tmp_path / "run", features[-1], "--out", tmp_path / "again.csv")
@@ -165,6 +166,7 @@ def test_changed_data_is_refitted_and_changed_settings_are_refused(adapt_run, fe
         ("--dataset office31 --target webcam", "--data-root"),
         ("--source source.npz", "both --source and --target"),
         ("--source source.npz --target empty", "no images"),
+        ("--source source.npz --target phone.heic", "HEIC is not supported"),
         ("--source source.npz --target narrow.npz", "differ in width"),
         ("--source narrow.npz --target narrow.npz", "has no labels"),
         ("--source source.npz --target target.npz --finetune", "needs images"),
@@ -175,11 +177,21 @@ def test_changed_data_is_refitted_and_changed_settings_are_refused(adapt_run, fe
 def test_bad_input_gets_one_sentence(adapt_run, features, tmp_path, monkeypatch, capsys, arguments, message):
     monkeypatch.chdir(tmp_path)
     Path("empty").mkdir()
+    Path("phone.heic").touch()
     np.savez("narrow.npz", features=np.ones((5, 3)))
     with pytest.raises(SystemExit, match="1"):
         adapt_run(*arguments.split(), images=False)
     (line,) = capsys.readouterr().err.splitlines()
     assert message in line and not Path("runs").exists()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs file names that are not UTF-8")
+def test_named_files_keep_their_paths_and_a_bad_one_is_only_left_out(office_home, tmp_path):
+    tree, run = office_home
+    files = [tree / f"{domain}/Alarm_Clock/00000.jpg" for domain in ("Art", "Clipart")]
+    latin = shutil.copy(files[0], tmp_path / os.fsdecode(b"caf\xe9.jpg"))
+    adapt_apply(run, *files, tree / "Clipart/Alarm_Clock/cut.jpg", latin, "--out", tmp_path / "out.csv")
+    assert list(predictions(tmp_path / "out.csv").index) == [*map(str, files), f"{tmp_path}/caf\\xe9.jpg"]
 
 
 def test_apply_replaces_nothing_but_predictions(office_home, tmp_path, capsys):

@@ -79,11 +79,14 @@ def test_transparency_is_laid_over_white_whatever_lies_beneath(tmp_path):
 
 
 @pytest.mark.parametrize("kind", ["png", "tif"])
-@pytest.mark.parametrize(("orientation", "turns"), [(3, 2), (6, 1), (8, 3)])
-def test_exif_rotation_is_undone(tmp_path, kind, orientation, turns):
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_exif_rotation_is_undone(tmp_path, kind, orientation):
+    upright = CLEAN if orientation <= 4 else CLEAN.swapaxes(0, 1)
+    flips = {2: (1,), 3: (0, 1), 4: (0,), 6: (0,), 7: (0, 1), 8: (1,)}
+    stored = np.flip(upright, flips.get(orientation, ()))
     exif = Image.Exif()
     exif[0x0112] = orientation
-    Image.fromarray(np.rot90(CLEAN, turns)).save(tmp_path / f"a.{kind}", exif=exif)
+    Image.fromarray(stored).save(tmp_path / f"a.{kind}", exif=exif)
     assert np.array_equal(read_image(tmp_path / f"a.{kind}"), CLEAN)
 
 

@@ -29,6 +29,7 @@ def test_split_folders_are_not_classes_but_a_class_may_be_called_train(tmp_path,
     make_images("b/train/1.jpg", "b/bus/1.jpg")
     assert read_domain(tmp_path / "a").classes == ["cat", "dog"]
     assert read_domain(tmp_path / "b").classes == ["bus", "train"]
+    assert read_domain(tmp_path / "a", ["cat", "dog", "train"]).classes == ["cat", "dog"]
 
 
 def test_a_tree_with_two_readings_is_refused_as_a_source_and_matched_as_a_target(tmp_path, make_images):
