@@ -36,7 +36,11 @@ def has_bfloat16(device: torch.device) -> bool:
     return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
 
 
+def uses_bfloat16(device: torch.device, precision: Precision) -> bool:
+    allowed = precision == "fastest" or (precision == "gpu" and device.type == "cuda")
+    return allowed and has_bfloat16(device)
+
+
 def autocast(device: torch.device, precision: Precision = "gpu") -> torch.autocast:
     """A context that computes in bfloat16 where `precision` allows it and the device has it."""
-    allowed = precision == "fastest" or (precision == "gpu" and device.type == "cuda")
-    return torch.autocast(device.type, torch.bfloat16, enabled=allowed and has_bfloat16(device))
+    return torch.autocast(device.type, torch.bfloat16, enabled=uses_bfloat16(device, precision))

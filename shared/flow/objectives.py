@@ -1,6 +1,7 @@
 """Objectives score a predicted velocity against its target. All are means over the batch."""
 
 import math
+import warnings
 from collections.abc import Callable
 
 import torch
@@ -8,6 +9,9 @@ from torch import Tensor, nn
 from torch.autograd import forward_ad
 
 from shared.flow.field import end_guess
+
+# torch's forward mode uses a deprecated part of torch when it first loads.
+warnings.filterwarnings("ignore", "`torch.jit.script` is deprecated")
 
 Objective = Callable[[Tensor, Tensor, Tensor, Tensor], Tensor]
 """`objective(velocity, target, x_t, t)` gives a scalar. One that holds a network is an `nn.Module`."""

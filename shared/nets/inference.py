@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Callable
+from typing import TypeVar
 
 import torch
 from timm.layers import BatchNormAct2d
@@ -10,9 +11,12 @@ from torch.nn.utils.fusion import fuse_conv_bn_weights
 
 from shared import seeds
 from shared.nets.backbones import Backbone
+from shared.nets.feature_maps import FeatureMaps
+
+Frozen = TypeVar("Frozen", Backbone, FeatureMaps)
 
 
-def for_inference(backbone: Backbone, device: torch.device, bfloat16: bool) -> Backbone:
+def for_inference(backbone: Frozen, device: torch.device, bfloat16: bool) -> Frozen:
     """A copy with batch norms folded, channels last and, for use under autocast, bfloat16 weights."""
     plain = copy.deepcopy(backbone).cpu().eval().requires_grad_(False)
     model = fold_batch_norms(plain)
@@ -24,7 +28,7 @@ def for_inference(backbone: Backbone, device: torch.device, bfloat16: bool) -> B
 
 
 @torch.no_grad()
-def fold_batch_norms(backbone: Backbone) -> Backbone:
+def fold_batch_norms(backbone: Frozen) -> Frozen:
     """Merge each batch norm into the convolution that feeds it.
 
     Pairs are found by watching one pass. That cannot see a second use of a convolution's output, so

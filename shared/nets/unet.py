@@ -27,6 +27,9 @@ class UNetConfig:
     """The most groups in a normalisation. A CPU is much faster with groups of 32 channels or more."""
     patch: int = 1
     """Fold squares of this side into channels first, which divides the work by its square."""
+    smooth: bool = False
+    """For flows that start from images: draw the output by bilinear upsampling, and cancel the
+    input's detail without the network. A small network then replaces a face instead of painting over it."""
 
     @property
     def stride(self) -> int:
@@ -88,8 +91,22 @@ class Block(nn.Module):
         return self.attention((self.skip(self.resample(x)) + hidden) * math.sqrt(0.5))
 
 
+def _smooth_tail(width: int, config: UNetConfig) -> list[nn.Module]:
+    """Undo the patches by doubling the resolution and halving the width, which leaves no grid pattern."""
+    layers: list[nn.Module] = []
+    for _ in range(config.patch.bit_length() - 1):
+        layers += [nn.Upsample(scale_factor=2, mode="bilinear"), _conv(width, width // 2, 3), nn.SiLU()]
+        width //= 2
+    return [*layers, _conv(width, config.channels, 3, 1e-5)]
+
+
+def _detail(x: Tensor) -> Tensor:
+    """What an 8 × 8 thumbnail of `x` leaves out."""
+    return x - F.interpolate(F.adaptive_avg_pool2d(x, 8), x.shape[2:], mode="bicubic")
+
+
 class UNet(nn.Module):
-    """Images (B, channels, H, W) and times (B,) to velocities. It starts near zero."""
+    """Images (B, channels, H, W) and times (B,) to velocities."""
 
     def __init__(self, config: UNetConfig) -> None:
         super().__init__()
@@ -121,7 +138,11 @@ class UNet(nn.Module):
             if level:
                 self.up.append(Block(current, current, config, resample="up"))
 
-        self.leave = nn.Sequential(_norm(current, config), nn.SiLU(), _conv(current, folded, 3, 1e-5))
+        self.leave = nn.Sequential(_norm(current, config), nn.SiLU())
+        if config.smooth:
+            self.leave.extend(_smooth_tail(current, config))
+        else:
+            self.leave.extend([_conv(current, folded, 3, 1e-5), nn.PixelShuffle(config.patch)])
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def forward(self, x: Tensor, t: Tensor) -> Tensor:
@@ -139,4 +160,7 @@ class UNet(nn.Module):
             if not isinstance(block.resample, nn.Upsample):
                 hidden = torch.cat([hidden, skips.pop()], dim=1)
             hidden = block(hidden, time)
-        return F.pixel_shuffle(self.leave(hidden), self.config.patch).to(x.dtype)
+        velocity = self.leave(hidden).to(x.dtype)
+        if self.config.smooth:  # the velocity x1 - x0 holds -x at time 0 and +x at time 1
+            velocity = velocity + (2 * t - 1)[:, None, None, None] * _detail(x)
+        return velocity

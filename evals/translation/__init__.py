@@ -1,0 +1,1 @@
+"""Realism, identity preservation and copying of a translator's outputs."""

@@ -1,0 +1,118 @@
+"""The images to score: from a run's held-out split, or from two folders."""
+
+import json
+from collections import Counter
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import numpy as np
+
+from shared.data.images import Skipped, UnreadableImage, find_images, read_image, report_skipped
+from shared.data.pixels import Pixels, load_pixels
+from shared.errors import UserError
+from shared.flow.solvers import Solver
+from shared.progress import progress
+from shared.runs.folder import Run
+from shared.runs.tensors import load_tensors
+from translate.domains import Origin, is_seen
+from translate.model import Translator
+
+
+@dataclass(frozen=True)
+class Samples:
+    """uint8 images (N, size, size, 3). Row i of every set of `outputs` was made from row i of `inputs`."""
+
+    inputs: np.ndarray
+    outputs: dict[str, np.ndarray] = field(default_factory=dict)
+    real: np.ndarray | None = None
+    """Held-out images of the target domain."""
+    training: np.ndarray | None = None
+    """The target images that the model was trained on."""
+    skipped: list[Skipped] = field(default_factory=list)
+
+    def with_outputs(self, translator: Translator, steps: int | None, solver: Solver, seed: int) -> "Samples":
+        results = [
+            translator(image, steps, solver, seed=seed) for image in progress(self.inputs, translator.stage)
+        ]
+        cost = round(np.mean([result.evaluations for result in results]))
+        name = f"{translator.stage}, {cost} evaluation{'s' * (cost > 1)}"
+        return replace(self, outputs=self.outputs | {name: np.stack([result.image for result in results])})
+
+
+def held_out(run: Run, limit: int, data_root: str | None = None, moved: Origin | None = None) -> Samples:
+    """Up to `limit` held-out images a domain, less any that the run met in training under another name.
+
+    `data_root` or `moved` say where the images are, if not where the run found them.
+    """
+    origin = moved or Origin(**json.loads((run.folder / "data.json").read_bytes())["origin"])
+    source, target = replace(origin, data_root=data_root or origin.data_root).open()
+    size = run.config["size"]
+    seen = load_tensors(run.folder / "seen.safetensors")[0]["fingerprints"].numpy()
+    sides, skipped = [], []
+    for images in (source, target):
+        pixels = load_pixels(_spread(images.held_out, limit), size)
+        known = is_seen(pixels.array, seen)
+        if known.all():
+            raise UserError(f"Every held-out image of {images.name} is also a training image.")
+        copies = [Skipped(str(pixels.files[row]), "also a training image") for row in np.flatnonzero(known)]
+        report_skipped(copies)
+        skipped += pixels.skipped + copies
+        sides.append(pixels.array[~known])
+    training = load_pixels(target.train, size)
+    return Samples(sides[0], {}, sides[1], training.array, skipped + training.skipped)
+
+
+def from_folders(
+    inputs: Path, outputs: Path, real: Path | None, training: Path | None, limit: int, size: int | None = None
+) -> Samples:
+    """Match outputs to inputs by name. By default all are reduced to the smallest output's side, at most 256."""
+    pairs, skipped = _match(inputs, outputs)
+    report_skipped(skipped)
+    pairs = {made: pairs[made] for made in _spread(list(pairs), limit)}
+    size = size or max(16, min(256, *(_side(path) for path in pairs)))
+    before, after = load_pixels(list(pairs.values()), size), load_pixels(list(pairs), size)
+    row_of = {path: row for row, path in enumerate(before.files)}
+    whole = [row for row, path in enumerate(after.files) if pairs[path] in row_of]
+    if not whole:
+        raise UserError("No pair has both a readable input and a readable output.")
+    others: list[Pixels | None] = [
+        load_pixels(_spread(find_images(real), limit), size) if real else None,
+        load_pixels(find_images(training), size) if training else None,
+    ]
+    skipped += [entry for pixels in (before, after, *others) if pixels for entry in pixels.skipped]
+    real_images, training_images = (pixels.array if pixels else None for pixels in others)
+    ordered = before.array[[row_of[pairs[after.files[row]]] for row in whole]]
+    return Samples(ordered, {"outputs": after.array[whole]}, real_images, training_images, skipped)
+
+
+def _match(inputs: Path, outputs: Path) -> tuple[dict[Path, Path], list[Skipped]]:
+    """Each output's input, and the files that have no partner. `a.png` or `a.jpg.png` goes with `a.jpg`."""
+    originals = {path.relative_to(inputs).as_posix(): path for path in find_images(inputs)}
+    made = {path: path.relative_to(outputs).as_posix().rpartition(".")[0] for path in find_images(outputs)}
+    pairs = {path: originals[name] for path, name in made.items() if name in originals}
+    paired = set(pairs.values())
+    rest = [(name.rpartition(".")[0], path) for name, path in originals.items() if path not in paired]
+    by_stem, counts = dict(rest), Counter(stem for stem, _ in rest)
+    for path, stem in made.items():
+        if path not in pairs and stem in by_stem:
+            if counts[stem] > 1:
+                raise UserError(
+                    f"{path} could come from several inputs named {stem}; name it like {stem}.jpg.png."
+                )
+            pairs[path] = by_stem[stem]
+    if not pairs:
+        raise UserError(f"No image in {outputs} has the name of an image in {inputs}.")
+    paired = set(pairs.values())
+    lonely = [Skipped(str(path), "it has no output") for path in originals.values() if path not in paired]
+    return pairs, lonely + [Skipped(str(path), "it has no input") for path in made if path not in pairs]
+
+
+def _side(path: Path) -> int:
+    try:
+        return min(read_image(path, at_least=256).size)
+    except UnreadableImage:  # named and counted when the pixels are loaded
+        return 256
+
+
+def _spread(files: list[Path], most: int) -> list[Path]:
+    return [files[row] for row in np.linspace(0, len(files) - 1, min(most, len(files))).astype(int)]

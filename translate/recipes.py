@@ -1,0 +1,153 @@
+"""Everything that decides what a translation run learns, and the three presets."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+from shared.data.augment import Recipe as Augment
+from shared.flow.critic import CriticConfig, Eye
+from shared.nets.unet import UNetConfig
+from shared.training.schedule import Schedule
+from translate.names import STAGES, CouplingName, DistillLoss
+
+
+@dataclass(frozen=True)
+class ClassifierStage:
+    """h: a timm model fine-tuned to tell the two domains apart."""
+
+    schedule: Schedule
+    backbone: str
+    size: int
+    """What images are resized to for h."""
+
+
+@dataclass(frozen=True)
+class FlowStage:
+    schedule: Schedule
+    eq20: float
+    """Eq. 20's share of the loss; the rest is plain L2. Reflow uses the same loss."""
+    layer: int
+    """The stage of h, as timm counts them from 0, whose Jacobian Eq. 20 takes."""
+    coupling: CouplingName
+    epochs: int | None = None
+    """If given, the number of steps follows from this and the size of the source set."""
+
+
+@dataclass(frozen=True)
+class Pairs:
+    """The pairs that a flow makes for reflow or for distillation by regression."""
+
+    count: int
+    solver_steps: int
+
+
+@dataclass(frozen=True)
+class ReflowStage:
+    schedule: Schedule
+    pairs: Pairs
+
+
+@dataclass(frozen=True)
+class DistillStage:
+    schedule: Schedule
+    loss: DistillLoss
+    pairs: Pairs
+    critic: CriticConfig
+
+
+@dataclass(frozen=True)
+class Recipe:
+    size: int
+    network: UNetConfig
+    augment: Augment | Literal["none"]
+    noise: float
+    """The deviation of the noise added to a source image, on a scale of -1 to 1."""
+    classifier: ClassifierStage
+    flow: FlowStage
+    reflow: ReflowStage
+    distill: DistillStage
+
+    def with_stage(self, stage: str, **changes: Any) -> "Recipe":
+        """A copy with some settings of one stage, or of its schedule, replaced. None changes nothing."""
+        settings = getattr(self, stage)
+        own = {name: value for name, value in changes.items() if value is not None}
+        timing = {name: own.pop(name) for name in list(own) if hasattr(settings.schedule, name)}
+        changed: dict[str, Any] = {
+            stage: replace(settings, schedule=replace(settings.schedule, **timing), **own)
+        }
+        return replace(self, **changed)
+
+    def resolved(self, source_images: int, cap: int | None = None) -> "Recipe":
+        """Turn epochs into steps, and hold steps, pairs and solver steps to `cap`."""
+        recipe = self
+        if self.flow.epochs is not None:
+            steps = -(-self.flow.epochs * source_images // self.flow.schedule.batch)
+            recipe = replace(self, flow=replace(self.flow, epochs=None)).with_stage("flow", steps=steps)
+        if cap is None:
+            return recipe
+        for stage in STAGES:
+            settings = getattr(recipe, stage)
+            steps = min(settings.schedule.steps, cap)
+            warmup = settings.schedule.warmup * steps // settings.schedule.steps
+            recipe = recipe.with_stage(stage, steps=steps, warmup=warmup)
+            if pairs := getattr(settings, "pairs", None):
+                recipe = recipe.with_stage(
+                    stage, pairs=Pairs(min(pairs.count, cap), min(pairs.solver_steps, cap))
+                )
+        bank = min(recipe.distill.critic.bank, cap * recipe.distill.schedule.batch)
+        return recipe.with_stage("distill", critic=replace(recipe.distill.critic, bank=bank))
+
+
+_ADVERSARIAL = (0.0, 0.99)
+_RESNET = "resnet18.a1_in1k"
+_CONVNEXT = "convnext_tiny.fb_in22k"
+_DEIT = "deit_tiny_patch16_224.fb_in1k"
+
+CPU = Recipe(
+    size=64,
+    network=UNetConfig(64, (1, 1, 2), blocks=1, attention=(), groups=1, patch=4, smooth=True),
+    augment="flip",
+    noise=0.1,
+    classifier=ClassifierStage(Schedule(50, 32, 1e-4, shape="cosine", precision="fastest"), _RESNET, 64),
+    flow=FlowStage(Schedule(500, 16, 1e-3, shape="cosine", warmup=30, precision="fastest"), 0.5, 2, "plan"),
+    reflow=ReflowStage(
+        Schedule(100, 16, 3e-4, shape="cosine", warmup=10, precision="fastest"), Pairs(512, 8)
+    ),
+    distill=DistillStage(
+        Schedule(4000, 8, 5e-4, _ADVERSARIAL, warmup=30, clip=None, average=0.998, precision="fastest"),
+        "critic",
+        Pairs(2048, 4),
+        CriticConfig((Eye(_CONVNEXT, 96, (0, 1, 2)), Eye(_DEIT, 128, (3, 7))), bank=3200),
+    ),
+)
+
+GPU = Recipe(
+    size=256,
+    network=UNetConfig(128, (1, 2, 2, 2), blocks=2, attention=(2, 3), patch=4, smooth=True),
+    augment="mild",
+    noise=CPU.noise,
+    classifier=ClassifierStage(Schedule(500, 32, 1e-4, shape="cosine"), _RESNET, 224),
+    flow=replace(CPU.flow, schedule=Schedule(20_000, 16, 2e-4, shape="cosine", warmup=500, micro_batch=8)),
+    reflow=ReflowStage(
+        Schedule(5000, 16, 1e-4, shape="cosine", warmup=100, micro_batch=8), Pairs(10_000, 20)
+    ),
+    distill=DistillStage(
+        Schedule(50_000, 16, 2e-4, _ADVERSARIAL, warmup=200, clip=None, micro_batch=8),
+        "critic",
+        Pairs(10_000, 8),
+        CriticConfig((Eye(_CONVNEXT, 256, (0, 1, 2, 3)), Eye(_DEIT, 224, (2, 5, 8, 11)))),
+    ),
+)
+
+_PAPER = Schedule(50_000, 4, 1e-4, weight_decay=0.1, average=0.9999, micro_batch=1)
+PAPER = Recipe(
+    size=512,
+    network=UNetConfig(128, (1, 1, 2, 2, 2, 2, 2), blocks=2, attention=(5,), dropout=0.1),
+    augment="mild",
+    noise=0.0,
+    classifier=ClassifierStage(Schedule(1000, 16, 1e-4, shape="cosine"), "efficientnet_b0.ra_in1k", 224),
+    flow=FlowStage(_PAPER, 1.0, 4, "independent", epochs=1000),
+    reflow=ReflowStage(_PAPER, Pairs(5000, 100)),
+    distill=DistillStage(_PAPER, "lpips", Pairs(5000, 100), GPU.distill.critic),
+)
+
+PRESETS = {"cpu": CPU, "gpu": GPU, "paper": PAPER}

@@ -1,0 +1,121 @@
+"""`python -m translate.train --pair cat2dog`"""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
+
+from shared.cli import log, main, require_positive
+from shared.errors import UserError
+from translate.names import STAGES, CouplingName, DistillLoss, stage_names
+
+if TYPE_CHECKING:
+    from translate.recipes import Recipe
+
+
+@dataclass(frozen=True)
+class Options:
+    """Learn to translate between two sets of images. The same command again resumes.
+
+    Settings that are left out come from the preset.
+    """
+
+    pair: str | None = None
+    """A2B with two of cat, dog, wild, metface, celeba; or digits; or a folder that holds trainA and trainB."""
+    source: str | None = None
+    """A folder of images to translate from."""
+    target: str | None = None
+    """A folder of images to translate to."""
+    data_root: str | None = None
+    """The dataset's folder or its parent. Without it, the dataset is downloaded."""
+    out: Path | None = None
+    """The run's folder. By default runs/<source>2<target>, with -trial under --steps."""
+    preset: Literal["cpu", "gpu", "paper"] | None = None
+    """By default gpu with a CUDA device, and cpu otherwise and for digits."""
+    stages: tuple[str, ...] = STAGES
+    """The stages to run. Those that they need are added."""
+    steps: int | None = None
+    """Cap every stage's steps, and the number of reflow pairs, for a quick trial."""
+    checkpoint_every: int | None = None
+    """Steps between checkpoints. By default, two minutes."""
+    seed: int = 0
+    device: str = "auto"
+    size: int | None = None
+    """The side of the images, in pixels."""
+    augment: Literal["none", "flip", "mild"] | None = None
+    """flip mirrors and mild also crops. Use none for writing and whatever else has a handedness."""
+    noise: float | None = None
+    """The deviation of the noise on the start, on a scale of -1 to 1."""
+    coupling: CouplingName | None = None
+    eq20: float | None = None
+    """Eq. 20's share of the flow's loss: 0 is plain L2 and 1 is Eq. 20 alone."""
+    layer: int | None = None
+    """The stage of h whose Jacobian Eq. 20 takes, from 0 (shallow) to 4 (last)."""
+    backbone: str | None = None
+    """The timm model to fine-tune as h."""
+    distill_loss: DistillLoss | None = None
+    anchor: float | None = None
+    """How hard the critic's stage holds on to the input's layout and colours."""
+    flow_steps: int | None = None
+    distill_steps: int | None = None
+    rate: float | None = None
+    """The learning rate of the flow, reflow and distillation."""
+
+
+def recipe_for(options: Options, preset: str) -> "Recipe":
+    """The preset with the flags applied."""
+    from translate.recipes import PRESETS
+
+    recipe = PRESETS[preset]
+    if options.pair == "digits":
+        recipe = replace(recipe, augment="none")  # a mirrored digit is no digit
+    given: dict[str, Any] = {"size": options.size, "augment": options.augment, "noise": options.noise}
+    recipe = replace(recipe, **{name: value for name, value in given.items() if value is not None})
+    if options.flow_steps is not None:
+        recipe = replace(recipe, flow=replace(recipe.flow, epochs=None))
+    critic = None if options.anchor is None else replace(recipe.distill.critic, anchor=options.anchor)
+    rate = options.rate
+    return (
+        recipe.with_stage("classifier", backbone=options.backbone)
+        .with_stage("flow", eq20=options.eq20, layer=options.layer, coupling=options.coupling)
+        .with_stage("flow", steps=options.flow_steps, rate=rate)
+        .with_stage("reflow", rate=rate)
+        .with_stage(
+            "distill", loss=options.distill_loss, critic=critic, steps=options.distill_steps, rate=rate
+        )
+    )
+
+
+def run(options: Options) -> None:
+    counts = ("steps", "checkpoint_every", "size", "flow_steps", "distill_steps", "rate")
+    require_positive(**{name: getattr(options, name) for name in counts})
+    for name, most in (("eq20", 1), ("noise", 10), ("anchor", 1000)):
+        if not 0 <= (getattr(options, name) or 0) <= most:
+            raise UserError(f"--{name} must be between 0 and {most}, not {getattr(options, name)}.")
+    stages = stage_names(options.stages)
+
+    from shared.devices import choose_device
+    from translate.domains import Origin
+    from translate.pipeline import train_translator
+
+    origin = Origin(options.pair, options.source, options.target, options.data_root)
+    large = choose_device(options.device).type == "cuda" and options.pair != "digits"
+    preset = options.preset or ("gpu" if large else "cpu")
+    names = [Path(part).resolve().name for part in (options.pair, options.source, options.target) if part]
+    out = options.out or Path("runs", ("2".join(names) or "translation") + "-trial" * bool(options.steps))
+    recipe = recipe_for(options, preset)
+    log.info(f"Preset {preset}, {recipe.size} px. The gallery will be {out / 'gallery.html'}.")
+    train_translator(
+        origin,
+        recipe,
+        out,
+        stages=stages,
+        steps=options.steps,
+        seed=options.seed,
+        checkpoint_every=options.checkpoint_every,
+        device=options.device,
+    )
+    log.info(f"Done. Next: python -m translate.apply {out} IMAGES --out out/")
+
+
+if __name__ == "__main__":
+    main(Options, run)
