@@ -35,9 +35,10 @@ class AnchorField(nn.Module):
             nn.init.zeros_(parameter)
 
     @torch.no_grad()
-    def start_from(self, keys: Tensor, anchors: Tensor) -> "AnchorField":
-        """Begin as the classifier `x @ keys.T` that sends class c to `anchors[c]`. Both are (anchors, features)."""
+    def start_from(self, keys: Tensor, biases: Tensor, anchors: Tensor) -> "AnchorField":
+        """Begin as the classifier `x @ keys.T + biases` that sends class c to `anchors[c]`."""
         self.keys.copy_(keys)
+        self.correction.bias.copy_(biases)
         self.anchors.copy_(anchors)
         return self
 

@@ -11,7 +11,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.utils.validation import check_is_fitted
 
 from adapt.estimators.matrices import as_matrix, read, sample_by_class
-from adapt.estimators.projection import component_count, principal_components
+from adapt.estimators.projection import principal_components
 from shared import seeds
 
 MOST_ROWS = 100_000
@@ -31,7 +31,8 @@ class SourceClassifier(ClassifierMixin, BaseEstimator):
         self.classes_, labels = np.unique(np.asarray(y), return_inverse=True)
         generator = seeds.generator("classifier")
         some = read(X, sample_by_class(labels, ROWS_FOR_COMPONENTS, generator))
-        components = principal_components(some, component_count(len(self.classes_)), seed=0, unit=True)
+        count = 256 if len(self.classes_) <= 100 else 512
+        components = principal_components(some, count, seed=0, unit=True)
         rows = sample_by_class(labels, MOST_ROWS, generator)
         model = LogisticRegression(C=INVERSE_PENALTY, class_weight="balanced", max_iter=100)
         with warnings.catch_warnings():

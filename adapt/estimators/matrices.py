@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from adapt.labelling.frame import rank_in_class
 from shared.errors import UserError
 
 CHUNK_ROWS = 4096
@@ -52,8 +53,5 @@ def sample(count: int, most: int, generator: torch.Generator) -> np.ndarray:
 
 def sample_by_class(labels: np.ndarray, most: int, generator: torch.Generator) -> np.ndarray:
     """At most `most` row numbers, in order. The largest classes give way first; every class keeps a row."""
-    order = torch.randperm(len(labels), generator=generator).numpy()
-    order = order[labels[order].argsort(kind="stable")]
-    counts = np.bincount(labels)
-    place_in_class = np.arange(len(labels)) - np.repeat(counts.cumsum() - counts, counts)
-    return np.sort(order[place_in_class.argsort(kind="stable")[: max(most, len(counts))]])
+    place = rank_in_class(torch.from_numpy(labels), torch.rand(len(labels), generator=generator))
+    return place.argsort(stable=True)[: max(most, labels.max() + 1)].sort().values.numpy()

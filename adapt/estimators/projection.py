@@ -41,9 +41,9 @@ def _prepare(x: Tensor, root: bool, unit: bool) -> Tensor:
     return F.normalize(x) if unit else x
 
 
-def component_count(classes: int) -> int:
-    """How many principal components to keep."""
-    return min(512, max(256, classes + 64))
+def is_rectified(x: Tensor) -> bool:
+    """Whether `x` is mostly positive, as after a ReLU. Square roots then tame its long upper tail."""
+    return bool(x.sum() > 0.3 * x.abs().sum())
 
 
 def principal_components(

@@ -1,0 +1,79 @@
+"""What can be measured without a target label."""
+
+import math
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from adapt.labelling.frame import TINY, Classes, Frame, class_sums, rank_in_class, shares_of, whitener
+from adapt.labelling.rounds import SHRINKAGE
+from shared.neighbours import nearest, nearest_others
+
+
+def evenness(labels: Tensor, classes: int) -> float:
+    """exp(entropy of the shares) / classes: 1 for equal shares, 1/3 if a third of the classes share all."""
+    return math.exp(torch.special.entr(shares_of(labels, classes)).sum()) / classes
+
+
+def drift(source: Classes, target: Tensor, labels: Tensor) -> float:
+    """The squared distance that the classes have moved, less sampling noise, over that between classes."""
+    shares, means, noise = _class_means(target - source.centre, labels, len(source.means))
+    noise += (shares / source.counts).sum() * source.within.trace()
+    moved = shares @ (means - source.means).square().sum(1) - noise
+    return (moved.clamp_min(0) / source.means.square().sum(1).mean().clamp_min(TINY)).item()
+
+
+def alignment(source: Classes, target: Tensor, labels: Tensor) -> float:
+    """The correlation between the layouts of the class means in the two domains, each centred."""
+    frame = Frame.of(source, target, separately=True)
+    shares, ours, noise = _class_means(frame.target, labels, len(source.means))
+    theirs = frame.means - shares @ frame.means
+    spreads = (shares @ ours.square().sum(1) - noise) * (shares @ theirs.square().sum(1))
+    return (shares @ (ours * theirs).sum(1) / spreads.clamp_min(TINY).sqrt()).clamp(-1, 1).item()
+
+
+def class_signal(source: Classes, target: Tensor) -> float:
+    """The share of the target's variance that lies along the class directions, over the source's share."""
+    metric = whitener(source.within, SHRINKAGE)
+    span = torch.linalg.svd(source.means @ metric, full_matrices=False).Vh[: len(source.means) - 1].T
+
+    def share(covariance: Tensor) -> Tensor:
+        covariance = metric @ covariance @ metric
+        return (span.T @ covariance @ span).trace() / covariance.trace().clamp_min(TINY)
+
+    centred = target - target.mean(0)
+    return (share(centred.T @ centred) / share(source.total).clamp_min(TINY)).item()
+
+
+def neighbour_agreement(target: Tensor, *labellings: Tensor) -> list[float]:
+    """For each labelling, how often a row has the label of one of its five nearest rows."""
+    rows = torch.from_numpy(nearest_others((target - target.mean(0)).numpy(), 5, "cosine")[1])
+    return [(labels[rows] == labels[:, None]).float().mean().item() for labels in labellings]
+
+
+def shortfall_on_source(points: Tensor, labels: Tensor, generator: torch.Generator) -> float:
+    """How much accuracy class means lose to the nearest row, on source rows whose labels are hidden.
+
+    Two standard errors are taken off, so it is above zero only if the classes are clearly not compact.
+    """
+    place = rank_in_class(labels, torch.rand(len(labels), generator=generator))
+    wanted = place < max(40, 3000 // (int(labels.max()) + 1))
+    known, hidden = wanted & (place % 2 == 0), wanted & (place % 2 == 1)
+    if not hidden.any():
+        return 0.0
+    classes = Classes.of(points[known], labels[known])
+    metric = whitener(classes.within, SHRINKAGE)
+    scores = F.normalize((points[hidden] - classes.centre) @ metric) @ F.normalize(classes.means @ metric).T
+    closest = nearest(points[known].numpy(), points[hidden].numpy(), 1)[1][:, 0]
+    lost = (labels[known][closest] == labels[hidden]).float() - (scores.argmax(1) == labels[hidden]).float()
+    return (lost.mean() - 2 * lost.std(correction=0) / math.sqrt(len(lost))).item()
+
+
+def _class_means(points: Tensor, labels: Tensor, classes: int) -> tuple[Tensor, Tensor, Tensor]:
+    """Shares, means, and the share-weighted squared error that sampling adds to the means."""
+    sizes = torch.bincount(labels, minlength=classes)
+    means = class_sums(points, labels, classes) / sizes.clamp_min(1)[:, None]
+    present = int((sizes > 0).sum())
+    variance = (points - means[labels]).square().sum() / max(1, len(points) - present)
+    return sizes / len(points), means, variance * present / len(points)

@@ -1,0 +1,104 @@
+"""Coordinates in which the source's classes and the target's rows can be compared."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+TINY = 1e-9
+
+
+def class_sums(points: Tensor, labels: Tensor, classes: int) -> Tensor:
+    """The sum of the `points` (n, k) of each class, (classes, k)."""
+    return points.new_zeros(classes, points.shape[1]).index_add_(0, labels, points)
+
+
+def shares_of(labels: Tensor, classes: int) -> Tensor:
+    return torch.bincount(labels, minlength=classes) / len(labels)
+
+
+def rank_in_class(labels: Tensor, keys: Tensor) -> Tensor:
+    """Each row's place, from 0, among the rows of its class when they are sorted by `keys`."""
+    order = keys.argsort(stable=True)
+    order = order[labels[order].argsort(stable=True)]
+    sizes = torch.bincount(labels)
+    return order.argsort() - (sizes.cumsum(0) - sizes)[labels]
+
+
+def whitener(covariance: Tensor, shrinkage: float, power: float = 0.5) -> Tensor:
+    """`(covariance / its mean eigenvalue + shrinkage I) ^ -power`."""
+    values, vectors = torch.linalg.eigh(covariance.double())
+    values = values.clamp_min(0) / values.mean().clamp_min(TINY)
+    return ((vectors * (values + shrinkage) ** -power) @ vectors.T).float()
+
+
+@dataclass(frozen=True)
+class Classes:
+    """All that the labelling knows of the source."""
+
+    centre: Tensor
+    """(k,): the mean of the class means."""
+    means: Tensor
+    """(classes, k), relative to the centre."""
+    within: Tensor
+    """(k, k): the pooled covariance within classes."""
+    counts: Tensor
+
+    @classmethod
+    def of(cls, points: Tensor, labels: Tensor) -> Self:
+        counts = torch.bincount(labels)
+        means = class_sums(points, labels, len(counts)) / counts[:, None]
+        residuals = points - means[labels]
+        return cls(means.mean(0), means - means.mean(0), residuals.T @ residuals / len(points), counts)
+
+    @property
+    def total(self) -> Tensor:
+        """The covariance that the source would have with equal class shares."""
+        return self.within + self.means.T @ self.means / len(self.means)
+
+
+@dataclass(frozen=True)
+class Frame:
+    """Both domains centred, partly whitened and scaled to a mean squared length of one.
+
+    Flattening the spectrum keeps a few strong directions, such as pose or background, from
+    deciding the clusters.
+    """
+
+    means: Tensor
+    within: Tensor
+    target: Tensor
+    source_matrix: Tensor
+    target_matrix: Tensor
+
+    @classmethod
+    def of(cls, source: Classes, target: Tensor, separately: bool) -> Self:
+        """Whitening the domains `separately` also aligns them, but only if their class shares agree."""
+        count, width = target.shape
+        target = target - target.mean(0)
+        theirs = _unit_trace(source.total)
+        ours = theirs.lerp(_unit_trace(target.T @ target), count / (count + width))
+        if separately:
+            for_source, for_target = whitener(theirs, 1, 0.25), whitener(ours, 1, 0.25)
+        else:
+            for_source = for_target = whitener(theirs + ours, 1, 0.25)
+        for_source = for_source / (for_source @ source.total @ for_source).trace().clamp_min(TINY).sqrt()
+        for_target = for_target / (target @ for_target).square().sum(1).mean().clamp_min(TINY).sqrt()
+        within = for_source @ source.within @ for_source
+        return cls(source.means @ for_source, within, target @ for_target, for_source, for_target)
+
+    def origin_shift(self, shares: Tensor) -> Tensor:
+        """What undoes the part of the centring that was due to uneven `shares`, not to the domain.
+
+        Classes lie closer together in a new domain than in the source, hence the factor.
+        """
+        return 0.5 * shares @ self.means
+
+    def points(self, shares: Tensor) -> Tensor:
+        return F.normalize(self.target + self.origin_shift(shares))
+
+
+def _unit_trace(matrix: Tensor) -> Tensor:
+    return matrix / matrix.trace().clamp_min(TINY)
