@@ -1,0 +1,21 @@
+"""`python -m evals.generation RUN`"""
+
+from evals.generation.options import Options
+from shared.cli import main
+
+
+def run(options: Options) -> None:
+    from evals.generation.report import write_evaluation
+    from evals.generation.table import evaluate
+    from shared import processes
+
+    if not processes.is_main():
+        return
+    evaluation, out = evaluate(options), options.out or options.run / "evaluation"
+    write_evaluation(evaluation, out)
+    print(evaluation.table.to_string(index=False, float_format="{:.4g}".format, na_rep=""))
+    print(f"Wrote table.csv, plot.png and examples.png in {out}.")
+
+
+if __name__ == "__main__":
+    main(Options, run)

@@ -1,0 +1,110 @@
+"""The paper's Table 1 for a run."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+
+from evals.generation.options import Options
+from evals.generation.scores import scorer
+from evals.metrics.judges import Dino, Inception
+from shared import seeds
+from shared.cli import log, require_positive
+from shared.data.pixels import load_pixels
+from shared.devices import choose_device
+from shared.errors import UserError
+from shared.generate.generator import Generator
+from shared.generate.opening import KIND, choose_stage, open_run
+from shared.generate.real_images import images_of, named_data, square_side
+from shared.progress import progress
+from shared.runs.folder import Run
+
+FEWEST, MOST_ON_CPU, MOST = 8, 1_000, 50_000
+STRAIGHTNESS_PATHS, STRAIGHTNESS_STEPS = 32, 50
+REAL = "real images"
+_SHOWN = 12
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    table: pd.DataFrame
+    """A row for other real images, which is the best to be expected, and one for each way to sample."""
+    examples: list[np.ndarray]
+    """The first images of each row. All generated rows have the same seeds."""
+
+
+def evaluate(options: Options) -> Evaluation:
+    require_positive(samples=options.samples, steps=min(options.steps, default=None))
+    run, device = Run.open(options.run, KIND), choose_device(options.device)
+    choose_stage(run)
+    stages = [choose_stage(run, stage) for stage in options.stages] or run.finished()
+    inception = Inception(options.inception, device) if options.inception else None
+    reference, others = _real_images(run, options, device)
+    count = options.samples or len(reference)
+    score = scorer(reference, Dino(device), inception)
+
+    rows: list[dict[str, Any]] = []
+    examples = []
+    for row, images in _sets(run, stages, options, others, count):
+        rows.append(row | {"samples": len(images), "reference": len(reference)} | score(images))
+        examples.append(images[: min(_SHOWN, count)].copy())
+    first = ["stage", "solver", "steps", "evaluations", "straightness"]
+    table = pd.DataFrame(rows)
+    table = table.reindex(columns=[*first, *table.columns.drop(first, errors="ignore")])
+    return Evaluation(table, examples)
+
+
+def _real_images(run: Run, options: Options, device: torch.device) -> tuple[np.ndarray, np.ndarray]:
+    """A random part of the reference images, and one of the other split."""
+    images = images_of(run, named_data(options.data, options.data_root))
+    splits = [images.held_out, images.train]
+    most = options.samples or (MOST_ON_CPU if device.type == "cpu" else MOST)
+    parts = []
+    for files in splits if options.reference == "held-out" else reversed(splits):
+        order = torch.randperm(len(files), generator=seeds.generator("reference"))[:most]
+        parts.append(load_pixels([files[i] for i in order], square_side(run.config["shape"])).array)
+    if len(parts[0]) < FEWEST:
+        raise UserError(
+            f"Scores need at least {FEWEST} samples and {options.reference} images, not {len(parts[0])}."
+        )
+    return parts[0], parts[1]
+
+
+def _sets(
+    run: Run, stages: list[str], options: Options, real: np.ndarray, count: int
+) -> Iterator[tuple[dict[str, Any], np.ndarray]]:
+    """The description and the images of each row."""
+    if len(real) >= FEWEST:
+        yield {"stage": REAL}, real[:count]
+    for stage in stages:
+        generator = open_run(run.folder, stage, options.device, options.precision)
+        bend = np.nan
+        if not generator.distilled:
+            noise = generator.noise(range(min(count, STRAIGHTNESS_PATHS)))
+            bend = generator.straightness(noise, STRAIGHTNESS_STEPS)
+        for way in _ways(generator, options):
+            steps = None if way.solver == "adaptive" else way.steps
+            log.info("%s, %s", stage, f"Euler × {steps}" if steps else "adaptive")
+            images, evaluations = _sample(way, count)
+            row = {"stage": stage, "solver": way.solver, "steps": steps, "evaluations": evaluations}
+            yield row | {"straightness": bend}, images
+
+
+def _ways(generator: Generator, options: Options) -> list[Generator]:
+    if generator.distilled:
+        return [generator]
+    ways = [generator.using(steps) for steps in sorted(set(options.steps or (1, 4, generator.steps)))]
+    return [*ways, generator.using(solver="adaptive")] if options.adaptive else ways
+
+
+def _sample(generator: Generator, count: int) -> tuple[np.ndarray, float]:
+    """The images of the first `count` seeds, and the mean number of evaluations that one took."""
+    parts, evaluations = [], 0
+    for first in progress(range(0, count, generator.batch), "Sampling", unit="batch"):
+        solution = generator.follow(generator.noise(range(first, min(first + generator.batch, count))))
+        parts.append(generator.pixels(solution.end))
+        evaluations += solution.evaluations * len(solution.end)
+    return np.concatenate(parts), evaluations / count
