@@ -37,7 +37,10 @@ def connect() -> None:
     """Join the other processes. The time-out allows for one of them downloading a dataset."""
     from accelerate import PartialState
 
-    state = PartialState(cpu=not torch.cuda.is_available(), timeout=timedelta(hours=12))
+    gpus = torch.cuda.is_available() and dist.is_nccl_available()
+    # Gloo beside NCCL serves `--device cpu`, and lets `gather` pass objects without stalling a GPU.
+    backend = "cuda:nccl,cpu:gloo" if gpus else "gloo"
+    state = PartialState(cpu=not gpus, backend=backend, timeout=timedelta(hours=12))
     atexit.register(state.destroy_process_group)
 
 
@@ -60,6 +63,7 @@ def on_main(work: Callable[[], T]) -> T:
     """Do `work` in the main process while the others wait. All get its result, or its refusal."""
     if count() == 1:
         return work()
+    gather(None)  # the others may still be reading the files that `work` changes
     outcome: Any = None
     if is_main():
         try:
