@@ -10,6 +10,7 @@ import numpy as np
 from shared.data.domain import UNLABELLED, Domain
 from shared.errors import UserError
 
+MAX_VALUE = 1e12  # Sums of squares then stay within float32.
 _ROWS_AT_ONCE = 4096
 
 
@@ -26,8 +27,8 @@ def read_feature_file(path: Path) -> Domain:
     _check_features(path, features)
     count = len(features)
     names = [UNLABELLED] * count if labels is None else _label_names(path, labels, count)
-    if features.dtype.kind != "f":
-        features = features.astype(np.float32)
+    if features.dtype != np.float16:
+        features = features.astype(np.float32, copy=False)
     return Domain(str(path), [str(row) for row in range(count)], names, features=features)
 
 
@@ -51,10 +52,13 @@ def _check_features(path: Path, features: np.ndarray) -> None:
             f"but it is {features.dtype} of shape {features.shape}."
         )
     for start in range(0, len(features), _ROWS_AT_ONCE):
-        finite = np.isfinite(features[start : start + _ROWS_AT_ONCE]).all(axis=1)
-        if not finite.all():
-            row = start + int(finite.argmin())
-            raise UserError(f"'features' in {path} has NaN or infinite values, first in row {row}.")
+        rows = features[start : start + _ROWS_AT_ONCE].astype(np.float64)
+        usable = (np.abs(rows) <= MAX_VALUE).all(axis=1)
+        if not usable.all():
+            raise UserError(
+                f"'features' in {path} has NaN, infinite or huge (over {MAX_VALUE:g}) values, "
+                f"first in row {start + int(usable.argmin())}."
+            )
 
 
 def _label_names(path: Path, labels: np.ndarray, count: int) -> list[str]:

@@ -10,6 +10,7 @@ from PIL import Image
 from torchvision.transforms import functional
 
 from shared.data import cache as cache_module
+from shared.data.datasets import open_dataset
 from shared.data.features import Extractor
 from shared.data.inputs import read_domain
 from shared.errors import UserError
@@ -75,6 +76,18 @@ def test_features_are_those_of_timm(backbone, domain, precision, tolerance):
     expected = backbone.model(functional.normalize(images, [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]))
     features = torch.from_numpy(Extractor(backbone, CPU, precision)(domain).matrix).float()
     assert (features - expected).norm() < tolerance * expected.norm()
+
+
+@pytest.mark.parametrize(
+    ("name", "short"), [("resnet50.tv_in1k", "resnet50"), ("vit_small_patch14_dinov2", "dinov2s")]
+)
+def test_real_images_give_the_reference_features(kit, name, short):
+    rows = range(0, 795, 200)
+    webcam = Extractor(Backbone(name), CPU)(open_dataset("office31", kit).read("webcam").take(rows))
+    reference = np.load(kit / f"features/office31-{short}/webcam.npz")
+    ours, theirs = (torch.from_numpy(f).float() for f in (webcam.matrix, reference["features"][rows]))
+    assert webcam.labels == list(reference["labels"][rows])
+    assert torch.cosine_similarity(ours, theirs).min() > 0.98
 
 
 def test_features_do_not_depend_on_the_other_images(backbone, domain):
