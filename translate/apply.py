@@ -11,7 +11,7 @@ from shared.cli import main, require_positive
 
 @dataclass(frozen=True)
 class Options:
-    """Translate an image or a folder of images. Each gives one PNG: its centred square, at the model's size."""
+    """Translate images. Each gives one PNG: its centred square, at the model's size."""
 
     run: Positional[str]
     """A run's folder, or the bundled model: cat2dog."""

@@ -5,13 +5,13 @@ from contextlib import suppress
 import numpy as np
 import torch
 from PIL import Image
+from torch import nn
 
 from shared.errors import UserError
 from shared.reports.pages import write_page
 from shared.reports.pictures import loss_curves
 from shared.runs.folder import Run
 from shared.runs.tensors import load_tensors, save_tensors
-from shared.training.trainer import Trainer
 from translate.model import Translator
 
 SHOWN = 8
@@ -31,14 +31,14 @@ class Gallery:
             if torch.equal(rows["input"], self._rows["input"]):
                 self._rows, self._captions = rows, captions
 
-    def update(self, stage: str, trainer: Trainer) -> None:
+    def update(self, stage: str, model: nn.Module, updates: int) -> None:
         if stage != "classifier":
-            translator = Translator(self.run, stage, trainer.averaged, self.device)
+            translator = Translator(self.run, stage, model, self.device)
             steps = 1 if translator.one_step else self.solver_steps
             self._rows[stage] = torch.tensor(
                 np.stack([translator(image, steps).image for image in self.inputs])
             )
-            self._captions[stage] = f"{steps} Euler step{'s' * (steps > 1)}, after {trainer.done:,} updates"
+            self._captions[stage] = f"{steps} Euler step{'s' * (steps > 1)}, after {updates:,} updates"
             save_tensors(self._store, self._rows, self._captions)
         self.write()
 

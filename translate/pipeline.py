@@ -3,7 +3,6 @@
 import time
 from collections.abc import Collection
 from dataclasses import asdict
-from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -26,6 +25,8 @@ from shared.runs.fields import finish_stage, load_field
 from shared.runs.folder import Run
 from shared.runs.tensors import save_tensors
 from shared.training.loop import train
+from shared.training.trainer import Trainer
+from translate.classifier import feature_map
 from translate.domains import Origin, fingerprints
 from translate.gallery import SHOWN, Gallery
 from translate.names import KIND, STAGES
@@ -64,6 +65,8 @@ def train_translator(
     }
     if config["source"]["content"] == config["target"]["content"]:
         raise UserError("The source and the target are the same images.")
+    if recipe.flow.eq20 > 0:  # refuse an unknown backbone or layer before the folder is made
+        feature_map(recipe.classifier, recipe.flow.layer, None)
 
     with Run.start(out, KIND, config) as run:
         parents = _plan(recipe, set(stages), run.finished())
@@ -137,6 +140,10 @@ def _run_stage(
         batch = 4 * (schedule.micro_batch or schedule.batch)
         return flow_pairs(tasks.pairing.starts, move, pairs.count, pair_file, batch)
 
+    def show_progress(trainer: Trainer) -> None:
+        if trainer.done < schedule.steps:
+            gallery.update(stage, trainer.averaged, trainer.done)
+
     model = train(
         tasks.build(stage, field, own_pairs),
         schedule,
@@ -145,8 +152,9 @@ def _run_stage(
         run=run,
         stage=stage,
         checkpoint_every=checkpoint_every,
-        on_checkpoint=partial(gallery.update, stage),
+        on_checkpoint=show_progress,
     )
+    processes.on_main(lambda: gallery.update(stage, model, schedule.steps))
     if stage == "classifier":
         processes.on_main(lambda: _finish_classifier(run, model))
     else:

@@ -4,13 +4,24 @@ import time
 from collections.abc import Callable
 from dataclasses import replace
 
+import numpy as np
 import torch
 
 from shared import processes
 from shared.devices import autocast
 from shared.nets.unet import UNet
 from shared.training.trainer import Trainer
+from translate.pairing import Pairing
+from translate.recipes import Recipe
 from translate.tasks import Tasks
+
+
+def trial_tasks(recipe: Recipe, device: torch.device) -> Tasks:
+    """The recipe's tasks on random images."""
+    source, target = np.random.default_rng(0).integers(
+        256, size=(2, 64, recipe.size, recipe.size, 3), dtype=np.uint8
+    )
+    return Tasks(recipe, Pairing(source, target, recipe, seed=0), device)
 
 
 def trial_trainer(tasks: Tasks, stage: str) -> Trainer:
@@ -30,20 +41,20 @@ def expected_seconds(tasks: Tasks, stage: str) -> float:
     recipe, trainer = tasks.recipe, trial_trainer(tasks, stage)
     settings = getattr(recipe, stage)
     parts = settings.schedule.batch / trainer.schedule.batch
-    seconds = settings.schedule.steps * parts * _seconds(trainer.step, settings.schedule.steps)
+    seconds = settings.schedule.steps * parts * quickest(trainer.step, min(4, settings.schedule.steps))
     if stage == "reflow" or (stage == "distill" and recipe.distill.loss != "critic"):
         field = UNet(recipe.network).to(tasks.device).eval()
         x = tasks.pairing.starts(torch.arange(trainer.schedule.batch)).to(tasks.device)
         with torch.no_grad(), autocast(tasks.device, settings.schedule.precision):
-            forward = _seconds(lambda: field(x, x.new_zeros(len(x))).cpu(), settings.pairs.count)
+            forward = quickest(lambda: field(x, x.new_zeros(len(x))).cpu(), min(4, settings.pairs.count))
         seconds += settings.pairs.count * settings.pairs.solver_steps * forward / len(x) / processes.count()
     return seconds
 
 
-def _seconds(work: Callable[[], object], repeats: int) -> float:
-    """The quickest of up to four calls, and no more calls than the stage itself will make."""
+def quickest(work: Callable[[], object], repeats: int) -> float:
+    """The least seconds of `repeats` calls, which leaves out warming up and most other load."""
     times: list[float] = []
-    for _ in range(min(4, repeats)):
+    for _ in range(repeats):
         start = time.perf_counter()
         work()
         times.append(max(processes.gather(time.perf_counter() - start)))

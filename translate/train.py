@@ -20,7 +20,7 @@ class Options:
     """
 
     pair: str | None = None
-    """A2B with two of cat, dog, wild, metface, celeba; or digits; or a folder that holds trainA and trainB."""
+    """A2B with two of cat, dog, wild, metface, celeba; or digits; or a folder with trainA and trainB."""
     source: str | None = None
     """A folder of images to translate from."""
     target: str | None = None

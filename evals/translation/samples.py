@@ -65,7 +65,7 @@ def held_out(run: Run, limit: int, data_root: str | None = None, moved: Origin |
 def from_folders(
     inputs: Path, outputs: Path, real: Path | None, training: Path | None, limit: int, size: int | None = None
 ) -> Samples:
-    """Match outputs to inputs by name. By default all are reduced to the smallest output's side, at most 256."""
+    """Match outputs to inputs by name. `size` defaults to the smallest output's side, at most 256."""
     pairs, skipped = _match(inputs, outputs)
     report_skipped(skipped)
     pairs = {made: pairs[made] for made in _spread(list(pairs), limit)}

@@ -60,13 +60,13 @@ def score(samples: Samples, judges: Judges) -> pd.DataFrame:
 
 
 def nearest_training(images: np.ndarray, training: np.ndarray, dino: Dino) -> tuple[np.ndarray, np.ndarray]:
-    """Each image's cosine distance, on DINOv2 features, to the nearest training image, and that image's row."""
+    """The cosine distance on DINOv2 features to each image's nearest training image, and its row."""
     distances, rows = nearest(dino.features(training), dino.features(images), 1, "cosine")
     return distances[:, 0], rows[:, 0]
 
 
 def _other_real(samples: Samples) -> np.ndarray | None:
-    """Real images apart from the held-out ones, as many as there are outputs: the best that realism can be."""
+    """As many real images as there are outputs, none of them held out: the best that realism can be."""
     if samples.training is None:
         return None
     order = np.random.default_rng(seeds.derive("other real")).permutation(len(samples.training))

@@ -64,7 +64,7 @@ class SubVP(FlowPath):
 
 @dataclass
 class VE(FlowPath):
-    """Variance exploding: `α = 1`, `β = 0.01 sqrt(r^(2 (1 - t)) - 1)`, where 0.01 r is the data's diameter."""
+    """Variance exploding: `α = 1`, `β = 0.01 sqrt(r^(2 (1 - t)) - 1)`, with 0.01 r the `diameter`."""
 
     diameter: float = 50.0
     end = 0.999

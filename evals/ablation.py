@@ -1,0 +1,38 @@
+"""`python -m evals.ablation`"""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from shared.cli import main, require_positive
+
+
+@dataclass(frozen=True)
+class Options:
+    """Measure what each part of the translation recipe earns. The same command again resumes."""
+
+    pair: str = "cat2dog"
+    data_root: str | None = None
+    seconds: float = 150
+    """The training time of each whole recipe."""
+    limit: int = 200
+    """The most held-out images to score."""
+    out: Path = Path("runs/ablation")
+    seed: int = 0
+    device: str = "auto"
+
+
+def run(options: Options) -> None:
+    require_positive(seconds=options.seconds, limit=options.limit)
+
+    from evals.translation.ablation import ablate
+    from shared.reports.spreadsheets import write_csv
+    from translate.domains import Origin
+
+    origin = Origin(options.pair, data_root=options.data_root)
+    table = ablate(origin, options.out, options.seconds, options.limit, options.seed, options.device)
+    write_csv(options.out / "ablation.csv", table)
+    print(table.to_string(index=False, float_format="{:.3f}".format))
+
+
+if __name__ == "__main__":
+    main(Options, run)

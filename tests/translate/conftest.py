@@ -1,0 +1,40 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from shared.flow.critic import CriticConfig, Eye
+from shared.nets.unet import UNetConfig
+from translate import recipes
+
+TINY = (
+    replace(recipes.CPU, size=16, network=UNetConfig(8, (1,), blocks=1, attention=(), patch=2, smooth=True))
+    .with_stage("classifier", size=32, batch=4)
+    .with_stage("flow", batch=4)
+    .with_stage("reflow", batch=4)
+    .with_stage(
+        "distill", batch=4, critic=CriticConfig((Eye("resnet18.a1_in1k", 32, (1, 2)),), width=8, bank=32)
+    )
+)
+
+
+@pytest.fixture
+def tiny(monkeypatch):
+    """A very small recipe, which also stands in for the cpu preset."""
+    monkeypatch.setitem(recipes.PRESETS, "cpu", TINY)
+    return TINY
+
+
+@pytest.fixture
+def photos(tmp_path):
+    """Two folders of ten pictures each, of mixed sizes: reddish and bluish."""
+    random = np.random.default_rng(0)
+    folders = tmp_path / "warm <b>", tmp_path / "cold"
+    for folder, channel in zip(folders, (0, 2), strict=True):
+        folder.mkdir()
+        for number in range(10):
+            pixels = random.integers(128, size=(4, 4, 3), dtype=np.uint8)
+            pixels[..., channel] += 127
+            Image.fromarray(pixels).resize((20 + number, 30 - number)).save(folder / f"{number}.png")
+    return folders

@@ -1,0 +1,103 @@
+import json
+import shutil
+
+import pytest
+from PIL import Image
+
+from evals.metrics.identity import identity_scores, reidentification
+from evals.metrics.judges import Dino
+from evals.translation import __main__ as evaluation
+from evals.translation import ablation
+from evals.translation.samples import from_folders, held_out
+from evals.translation.scores import gap_closed
+from shared.cli import main
+from shared.errors import UserError
+from translate.domains import Origin
+from translate.model import Translator
+from translate.pipeline import train_translator
+
+
+def command(*words):
+    main(evaluation.Options, evaluation.run, [str(word) for word in words])
+
+
+def test_a_run_is_scored_between_its_two_reference_rows(tiny, photos, tmp_path):
+    recipe = tiny.with_stage("distill", loss="lpips").with_stage("flow", eq20=0.0)
+    run = train_translator(
+        Origin(None, *map(str, photos)), recipe, tmp_path / "run", stages=["distill"], steps=1
+    )
+    moved = [folder.rename(tmp_path / f"moved{n}") for n, folder in enumerate(photos)]
+    command(run.folder, "--source", moved[0], "--target", moved[1])
+    results = json.loads((run.folder / "evaluation/results.json").read_text())
+    unchanged, ours, unrelated = results["rows"].values()
+    assert list(results["rows"]) == ["input unchanged", "distill, 1 evaluation", "unrelated real image"]
+    assert results["images"] == {"inputs": 2, "real": 2, "training": 8}
+    assert (unchanged["ssim"], unchanged["l2"], unchanged["psnr"]) == (pytest.approx(1), 0, None)
+    assert ours["psnr"] > unrelated["psnr"] and ours["reidentification"] == 100
+    assert "lpips" not in ours and "trained against" in results["notes"][0]
+    assert "fid" not in ours
+
+
+def test_held_out_images_that_were_trained_on_are_left_out(tiny, photos, tmp_path):
+    for folder, side in zip(photos, "AB", strict=True):
+        (tmp_path / f"test{side}").mkdir()
+        (folder / "0.png").rename(tmp_path / f"test{side}/new.png")
+        Image.open(folder / "1.png").save(tmp_path / f"test{side}/copy.jpg", quality=98, subsampling=0)
+        folder.rename(tmp_path / f"train{side}")
+    run = train_translator(Origin(str(tmp_path)), tiny, tmp_path / "run", stages=["classifier"], steps=1)
+    samples = held_out(run, limit=10)
+    assert (len(samples.inputs), len(samples.real)) == (1, 1)
+    assert [entry.item[-8:] for entry in samples.skipped] == ["copy.jpg"] * 2
+
+
+def test_two_folders_are_matched_by_name_and_copying_shows(photos, tmp_path):
+    outputs = tmp_path / "outputs"
+    outputs.mkdir()
+    for name in ("3", "5", "8", "stray"):
+        shutil.copy(photos[1] / f"{name if name.isdigit() else 0}.png", outputs / f"{name}.jpg")
+    (photos[0] / "5.png").write_bytes(b"broken")
+    command(
+        photos[0],
+        outputs,
+        "--target",
+        photos[1],
+        "--training",
+        photos[1],
+        "--limit",
+        4,
+        "--out",
+        tmp_path / "e",
+    )
+    results = json.loads((tmp_path / "e/results.json").read_text())
+    assert results["images"]["inputs"] == 2
+    assert len(results["skipped"]) == 7 + 1 + 1
+    assert results["rows"]["outputs"]["copy_median"] < 1e-3 < results["rows"]["input unchanged"]["copy_min"]
+    assert results["rows"]["outputs"]["lpips"] > 0
+
+
+def test_an_output_with_two_possible_inputs_is_refused(photos):
+    shutil.copy(photos[0] / "1.png", photos[0] / "1.jpg")
+    with pytest.raises(UserError, match="several inputs named 1"):
+        from_folders(*photos, None, None, limit=10)
+
+
+def test_the_ablation_trains_each_variant_once(tiny, photos, tmp_path, monkeypatch):
+    every = ablation.variants()
+    monkeypatch.setattr(
+        ablation, "variants", lambda: {name: every[name] for name in ("plain L2", "critic alone")}
+    )
+    origin = Origin(None, *map(str, photos))
+    table = ablation.ablate(origin, tmp_path / "out", seconds=0.01, limit=2)
+    assert table["stage"].tolist() == ["flow", "reflow", "distill", "distill"]
+    monkeypatch.delattr(ablation, "train_translator")
+    assert ablation.ablate(origin, tmp_path / "out", seconds=0.01, limit=2).equals(table)
+
+
+def test_the_bundled_model_makes_dogs_that_keep_their_cats(kit):
+    translator = Translator.open("cat2dog")
+    samples = held_out(translator.run, 100, str(kit / "afhq")).with_outputs(translator, None, "euler", 0)
+    (outputs,) = samples.outputs.values()
+    features = map(Dino(translator.device).features, (outputs, samples.inputs, samples.real))
+    assert gap_closed(*features) > 0.7
+    assert identity_scores(samples.inputs, outputs)["psnr"] >= 17
+    assert reidentification(samples.inputs, outputs) >= 95

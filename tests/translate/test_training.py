@@ -1,0 +1,127 @@
+import json
+
+import pytest
+import torch
+
+from shared.cli import main
+from shared.errors import UserError
+from shared.runs.folder import Run
+from shared.training.trainer import Trainer
+from translate import train
+from translate.domains import Origin
+from translate.model import trained_against
+from translate.names import STAGES, stage_names
+from translate.pipeline import train_translator
+from translate.recipes import PAPER, PRESETS
+
+
+def command(*words):
+    main(train.Options, train.run, [str(word) for word in (*words, "--device", "cpu")])
+
+
+def origin(photos):
+    return Origin(None, *map(str, photos))
+
+
+def test_one_command_keeps_every_stage_and_a_gallery(tiny, photos, tmp_path, capsys):
+    out = tmp_path / "run"
+    (photos[1] / "broken.jpg").write_bytes(b"\xff\xd8\xff")
+    command("--source", photos[0], "--target", photos[1], "--steps", 2, "--out", out)
+    assert "Expected time on cpu: about" in capsys.readouterr().err
+    run = Run.open(out)
+    assert run.finished() == list(STAGES)
+    assert run.stages["flow"]["eq20"] > 0 and run.stages["reflow"]["pairs"]["count"] == 2
+    assert not list((out / "checkpoints").iterdir())
+    assert "broken.jpg" in json.loads((out / "data.json").read_text())["skipped"][0]["item"]
+    page = (out / "gallery.html").read_text()
+    assert page.count("<img") == 4 * 2 + 1
+    assert "warm &lt;b&gt;" in page and "<b>" not in page
+
+
+def test_a_crash_in_every_stage_ends_in_the_same_weights(tiny, photos, tmp_path, monkeypatch):
+    def go(name):
+        return train_translator(
+            origin(photos), tiny, tmp_path / name, steps=2, checkpoint_every=1, device="cpu"
+        )
+
+    monkeypatch.setattr("translate.pipeline.expected_seconds", lambda *_: 0)
+    whole, save = go("whole"), Trainer.save
+
+    def save_and_crash(trainer, path):
+        save(trainer, path)
+        raise RuntimeError("power cut")
+
+    monkeypatch.setattr(Trainer, "save", save_and_crash)
+    for _ in range(2 * len(STAGES)):
+        with pytest.raises(RuntimeError, match="power cut"):
+            go("broken")
+    resumed = go("broken")
+    for stage in STAGES:
+        assert resumed.weights(stage).read_bytes() == whole.weights(stage).read_bytes()
+    assert (resumed.folder / "gallery.html").read_text() == (whole.folder / "gallery.html").read_text()
+
+
+def test_stages_bring_what_they_need_and_later_ones_can_be_added(tiny, photos, tmp_path):
+    def go(stages, recipe=tiny):
+        return train_translator(origin(photos), recipe, tmp_path / "run", stages=stages, steps=1)
+
+    assert go(["flow"]).finished() == ["classifier", "flow"]
+    run = go(["distill"], tiny.with_stage("distill", loss="lpips"))
+    assert run.stages["distill"]["from"] == "flow"
+    assert trained_against(run) == {"resnet18.a1_in1k", "vgg16.tv_in1k"}
+    with pytest.raises(UserError, match="flow.eq20: 0.5 there, 1.0 now"):
+        go(["reflow"], tiny.with_stage("flow", eq20=1.0))
+
+
+@pytest.mark.parametrize("coupling", ["independent", "minibatch"])
+def test_a_train_a_train_b_root_with_the_plain_recipe(tiny, photos, tmp_path, coupling):
+    for folder, name in zip(photos, ("trainA", "trainB"), strict=True):
+        folder.rename(tmp_path / name)
+    flags = "--eq20", 0, "--coupling", coupling, "--distill-loss", "l2", "--stages", "distill"
+    command("--pair", tmp_path, "--steps", 1, "--out", tmp_path / "run", *flags)
+    assert Run.open(tmp_path / "run").finished() == ["flow", "distill"]
+
+
+def test_the_real_cpu_preset_runs_on_digits(tmp_path):
+    command("--pair", "digits", "--steps", 1, "--out", tmp_path / "run")
+    run = Run.open(tmp_path / "run")
+    assert (run.finished(), run.config["size"], run.config["augment"]) == (list(STAGES), 64, "none")
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ([], "Say what to translate"),
+        (["--pair", "cat2horse"], "horse"),
+        (["--pair", "digits", "--stages", "polish"], "no stage 'polish'"),
+        (["--pair", "digits", "--steps", "0"], "--steps must be above zero"),
+        (["--pair", "digits", "--eq20", "2"], "between 0 and 1"),
+        (["--pair", "digits", "--size", "33"], "multiple of"),
+        (["--pair", "digits", "--layer", "9"], "no stage 9"),
+        (["--pair", "digits", "--backbone", "resnet1"], "no pretrained model"),
+    ],
+)
+def test_bad_input_gets_one_sentence_and_leaves_no_run(tiny, tmp_path, capsys, words, message):
+    with pytest.raises(SystemExit, match="1"):
+        command(*words, "--out", tmp_path / "run")
+    assert message in capsys.readouterr().err
+    assert not (tmp_path / "run").exists()
+
+
+def test_stage_lists():
+    assert stage_names(["flow,distil"]) == stage_names(["2", "4"]) == {"flow", "distill"}
+    assert stage_names(["3"]) == set(STAGES[:3])
+
+
+def test_the_paper_preset_is_the_papers():
+    flow = PAPER.resolved(source_images=5000).flow
+    assert (PAPER.size, flow.eq20, flow.coupling, flow.schedule.steps) == (512, 1, "independent", 1_250_000)
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@pytest.mark.parametrize("preset", ["gpu", "paper"])
+def test_the_large_presets_fit_in_24_gb(photos, tmp_path, preset):
+    torch.cuda.reset_peak_memory_stats()
+    run = train_translator(origin(photos), PRESETS[preset], tmp_path / "run", steps=2, device="cuda")
+    assert run.finished() == list(STAGES)
+    assert torch.cuda.max_memory_allocated() < 24e9
