@@ -23,9 +23,7 @@ class NeighbourIndex:
     which a query visits a fixed number, so a search of n queries is not quadratic in n.
     """
 
-    def __init__(
-        self, points: NDArray[Any], metric: Metric = "l2", exact_up_to: int = EXACT_UP_TO
-    ) -> None:
+    def __init__(self, points: NDArray[Any], metric: Metric = "l2", exact_up_to: int = EXACT_UP_TO) -> None:
         import faiss
 
         self.metric = metric
@@ -43,9 +41,7 @@ class NeighbourIndex:
         self._index = index
         self._gpu_index = faiss.index_cpu_to_all_gpus(index) if faiss.get_num_gpus() else None
 
-    def search(
-        self, queries: NDArray[Any], k: int
-    ) -> tuple[NDArray[np.float32], NDArray[np.int64]]:
+    def search(self, queries: NDArray[Any], k: int) -> tuple[NDArray[np.float32], NDArray[np.int64]]:
         """Distances and row numbers, each (m, min(k, n)), of the nearest points, nearest first.
 
         The distance is Euclidean for "l2" and 1 - cosine for "cosine".

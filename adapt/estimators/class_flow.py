@@ -16,7 +16,7 @@ from shared.neighbours import nearest
 from shared.training.schedule import Schedule
 
 PARTNERS = 10
-NOISE = 0.7
+NOISE = 1.2
 SHARPEN = 3
 STEPS = 250
 RATE = 3e-3
@@ -50,7 +50,7 @@ def flow_schedule(rows: int, steps: int | None) -> Schedule:
 
 
 def fit_decoder(points: Tensor, features: np.ndarray, rows: np.ndarray) -> tuple[Projection, Tensor, Tensor]:
-    """Ridge regression from `points` (n, k) to `rows` of `features`, and each feature's least and greatest value."""
+    """Ridge regression from `points` (n, k) to `rows` of `features`, and each feature's range."""
     centred = points - points.mean(0)
     products, total = torch.zeros(points.shape[1], features.shape[1]), torch.zeros(features.shape[1])
     low, high = total + torch.inf, total - torch.inf
@@ -73,7 +73,7 @@ def _partners(points: Tensor, classes: Tensor, source: Tensor, labels: Tensor) -
 
 
 def _linear_scores(points: Tensor, guess: Guess) -> tuple[Tensor, Tensor]:
-    """Weights (classes, k) and biases whose scores are close to the sharpened log probabilities of the guess."""
+    """Weights (classes, k) and biases whose scores are close to the guess's, sharpened."""
     keys = guess.keys / points.shape[1] ** 0.5
     missing = guess.scores - points @ keys.T
     centred = points - points.mean(0)

@@ -12,7 +12,7 @@ from adapt.estimators.classifier import SourceClassifier
 from adapt.estimators.decision import Decision
 from adapt.estimators.matrices import chunks, read, sample, sample_by_class
 from adapt.estimators.movers import Mover, OneStepFlow, Stay, on_sphere
-from adapt.estimators.projection import Projection, is_rectified, principal_components
+from adapt.estimators.projection import FEW_DIMENSIONS, Projection, is_rectified, principal_components
 from adapt.labelling.rounds import Guess
 from adapt.labelling.verdict import decide
 from shared import seeds
@@ -40,7 +40,8 @@ class FlowAdapter(Adapter):
         some = torch.cat(
             [read(side, sample(len(side), ROWS_FOR_COMPONENTS, generator)) for side in (source, target)]
         )
-        components = principal_components(some, COMPONENTS, self.seed, root=is_rectified(some), unit=True)
+        count = min(COMPONENTS, max(FEW_DIMENSIONS, 2 * source.shape[1] // 3))  # the weakest are noise
+        components = principal_components(some, count, self.seed, root=is_rectified(some), unit=True)
         source_rows = sample_by_class(numbers, MOST_ROWS, generator)
         self.labelled_rows_ = sample(len(target), MOST_ROWS, generator)
         known, known_labels = components.of(source, source_rows), torch.from_numpy(numbers[source_rows])
@@ -57,7 +58,7 @@ class FlowAdapter(Adapter):
             flow = self._flow(verdict.guess, components, known, known_labels, unknown, source, source_rows)
             moved = self._predictions(target, flow)
             changed, followed = float(np.mean(moved != unmoved)), float(np.mean(moved == guessed))
-            sentence = f"The flow changes {changed:.0%} of the predictions; {followed:.0%} then match the pseudo-labels."
+            sentence = f"The flow changes {changed:.0%} of the predictions; {followed:.0%} match its labels."
             verdict.note(sentence, changed=changed, followed=followed)
             if followed < min(0.9, np.mean(unmoved == guessed)):
                 verdict.stay("the classifier does not recognise the moved features")

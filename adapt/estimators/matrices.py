@@ -23,7 +23,7 @@ def as_matrix(values: Any, name: str, width: int | None = None) -> np.ndarray:
         raise UserError(f"The rows of the {name} features differ in length.") from None
     if matrix.dtype.kind not in "fiub" or matrix.ndim != 2 or not matrix.shape[1]:
         raise UserError(
-            f"The {name} features must be numbers, a row per item, not {matrix.dtype} of shape {matrix.shape}."
+            f"The {name} features must be rows of numbers, not {matrix.dtype} of shape {matrix.shape}."
         )
     if width is not None and matrix.shape[1] != width:
         raise UserError(f"The {name} features are {matrix.shape[1]} wide, and the source's are {width}.")

@@ -7,11 +7,16 @@ import torch
 from torch import Tensor, nn
 
 from adapt.estimators.anchor_field import AnchorConfig, AnchorField
+from adapt.estimators.grid_field import GridConfig, GridField
 from adapt.estimators.movers import Affine, GridFlow, OneStepFlow, Stay, SubspaceFlow
 from adapt.estimators.projection import Projection
 from shared.runs.fields import NETWORKS
 
-_NETWORKS: dict[str, Any] = {**NETWORKS, "anchors": (AnchorField, AnchorConfig)}
+_NETWORKS: dict[str, Any] = {
+    **NETWORKS,
+    "anchors": (AnchorField, AnchorConfig),
+    "grid": (GridField, GridConfig),
+}
 _PARTS: dict[str, type] = {
     "projection": Projection,
     "stay": Stay,

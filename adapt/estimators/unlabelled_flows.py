@@ -6,6 +6,7 @@ from torch import Tensor
 
 from adapt.estimators.base import Adapter
 from adapt.estimators.decision import Decision
+from adapt.estimators.grid_field import GridConfig, GridField
 from adapt.estimators.matrices import read, sample
 from adapt.estimators.movers import GridFlow, Mover, SubspaceFlow, as_grid
 from adapt.estimators.projection import principal_components
@@ -13,7 +14,6 @@ from shared import seeds
 from shared.flow.couplings import Sampler, independent, minibatch_transport, rows
 from shared.flow.matching import FlowMatching
 from shared.nets.mlp import MLP, MLPConfig
-from shared.nets.unet import UNet, UNetConfig
 from shared.training.schedule import Schedule
 
 PAPER_STEPS = 50_000
@@ -21,19 +21,17 @@ _UNCHECKED = "This method ignores the classes and does not check itself: it can 
 
 
 class PaperAdapter(Adapter):
-    """The paper's recipe: independent pairs, DDPM++, AdamW with OneCycle, 100 Euler steps.
+    """The paper's recipe: independent pairs, a convolutional field, AdamW with OneCycle, 100 Euler steps.
 
-    The paper does not say how a vector enters the U-Net. Here it is an 8 × 8 picture, and the network
-    has one narrow level.
+    The paper does not say how a vector enters its U-Net. Here it is an 8 × 8 picture, and the field is
+    small enough for the 50,000 steps to take minutes on a CPU.
     """
 
     def _fit(self, source: np.ndarray, labels: np.ndarray, target: np.ndarray) -> tuple[Mover, Decision]:
         some = _some_of_both(source, target, self.seed)
         scale = some.square().mean().sqrt().item() or 1.0
-        channels = as_grid(some[:1]).shape[1]
-        config = UNetConfig(32, multipliers=(1,), blocks=1, attention=(), channels=channels, groups=1)
         with seeds.seeded(self.seed, "field"):
-            field = UNet(config)
+            field = GridField(GridConfig(channels=as_grid(some[:1]).shape[1]))
         task = FlowMatching(field, independent(_grids(target, scale), _grids(source, scale)))
         steps = self.steps or PAPER_STEPS
         schedule = Schedule(steps, batch=16, rate=1e-4, weight_decay=0.1, shape="one_cycle", average=0)

@@ -18,6 +18,7 @@ EVEN = 0.92
 LEAST_ALIGNMENT_KEPT = 0.7
 MOST_DISAGREEMENT_KEPT = 0.8
 LEAST_CLASS_SIGNAL = 1 / 6
+MOST_LUCK = 0.025
 
 BOLD = Recipe(rounds=12, source_weight=0.35, even_shares=True)
 
@@ -43,7 +44,7 @@ class Verdict:
 def decide(
     source: Tensor, labels: Tensor, target: Tensor, opinion: Tensor, generator: torch.Generator
 ) -> Verdict:
-    """`source` (n, k) has `labels` from 0. `opinion` (m, classes) is a classifier's log probabilities on `target`."""
+    """`source` (n, k) has `labels` from 0; `opinion` (m, classes) holds log probabilities for `target`."""
     verdict, classes, predicted = Verdict(), Classes.of(source, labels), opinion.argmax(1)
     distinct = len(target.unique(dim=0))
     if distinct < FEWEST_ROWS:
@@ -68,6 +69,7 @@ def decide(
         return verdict.stay("the source's classes are not compact enough to be recognised in another domain")
 
     bold = self_train(classes, target, BOLD)
+    verdict.note("Bold labels were tried first: they follow the target's clusters, not the classifier.")
     holds, clustered = _weigh(bold.labels, predicted, classes, target, verdict)
     if holds:
         verdict.guess = bold
@@ -85,7 +87,14 @@ def decide(
         )
 
     verdict.guess = self_train(classes, target, _cautious(opinion, clustered), opinion)
-    verdict.summary = "The target was moved cautiously: its class shares were estimated, and the classifier's opinion counted."
+    luck = (verdict.guess.labels != predicted).sum().item() ** 0.5 / len(target)
+    if luck > MOST_LUCK and not clustered:
+        verdict.note(f"Luck alone could swing the accuracy by {100 * luck:.1f} points.", luck=luck)
+        return verdict.stay("the target is too small to support labels that do not form clusters")
+
+    verdict.summary = (
+        "The target was moved cautiously, with estimated class shares and the classifier's vote."
+    )
     return verdict
 
 
@@ -98,7 +107,7 @@ def _weigh(
     clustered = (after - 1 / count) / (1 - 1 / count) >= CLUSTERED
     tidier = 1 - after <= MOST_DISAGREEMENT_KEPT * (1 - before)
     verdict.note(
-        f"Similar items share a label {before:.0%} of the time under the classifier, {after:.0%} under bold labels"
+        f"Similar items share a label {before:.0%} of the time, and {after:.0%} under bold labels"
         + _unless(clustered, "the classes do not form clusters")
         + _unless(tidier or not clustered, "too small a gain to overrule the classifier")
         + ".",
@@ -115,7 +124,7 @@ def _weigh(
     aligned, kept = (evidence.alignment(classes, target, labels) for labels in (predicted, bold))
     faithful = kept >= LEAST_ALIGNMENT_KEPT * aligned
     verdict.note(
-        f"The layout of the classes correlates {aligned:.2f} with the source's, and {kept:.2f} under bold labels"
+        f"The classes' layout correlates {aligned:.2f} with the source's, and {kept:.2f} under bold labels"
         + _unless(aligned < ALIGNED, "the shift is small")
         + _unless(faithful or aligned >= ALIGNED, "their clusters follow something other than the class")
         + ".",

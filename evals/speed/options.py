@@ -17,6 +17,8 @@ class Options:
     """Class folders of images, for `extraction`."""
     features: tuple[Path, Path] | None = None
     """A labelled source and target .npz, for `fitting`."""
+    full_paper: bool = False
+    """In `fitting`, train `paper` for all its 50,000 steps instead of timing some of them."""
     quick: bool = False
     """Use tiny sizes: this shows that the benchmarks run, and its figures mean little."""
     device: str = "auto"

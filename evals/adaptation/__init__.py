@@ -1,0 +1,1 @@
+"""Adaptation sweeps: tasks, records, and the tables that are built from them."""

@@ -1,0 +1,43 @@
+"""What a sweep is asked to do."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from adapt.methods import Method
+
+Protocol = Literal["held-out", "pairs"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Data:
+    dataset: tuple[str, ...]
+    """office_home, domainnet, office31, pacs, digits, or folders with a subfolder or .npz for each domain."""
+    data_root: Path | None = None
+    """The dataset's folder or its parent; without it the dataset is downloaded."""
+    protocol: Protocol = "held-out"
+    """held-out adapts from all other domains to each in turn; pairs takes every ordered pair."""
+    targets: tuple[str, ...] = ()
+    """Only these target domains."""
+    backbone: str | None = None
+    """Any timm name; by default as in adapt.run. For .npz features it only labels the table."""
+    image_size: int | None = None
+    """The side, in pixels, that images are resized to. By default the backbone's own."""
+    seeds: tuple[int, ...] = (0, 1, 2)
+    device: str = "auto"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Sweep(Data):
+    """Score every method on every task of a dataset. The same command again goes on where it stopped."""
+
+    methods: tuple[Method, ...] = ("mean", "coral", "paper", "ot", "flow")
+    """Source only is always scored. On a CPU, paper takes minutes for each task and seed."""
+    paper_steps: int | None = None
+    """Train paper for this many steps instead of 50,000."""
+    finetune: bool = False
+    """Fine-tune the backbone on each task's sources, by DomainBed's recipe. Meant for a GPU."""
+    finetune_steps: int | None = None
+    """Fine-tune for this many steps instead of 5,001."""
+    out: Path = Path("runs/adaptation")
+    """The folder for records.jsonl, the tables and the plot."""

@@ -1,0 +1,78 @@
+"""From scores to tables for the terminal, Markdown and LaTeX."""
+
+import re
+import textwrap
+from collections.abc import Iterator
+
+import pandas as pd
+
+from evals.adaptation.scoring import MARGIN, ROWS
+
+MEAN = "mean of tasks"
+MEASURED = "measured"
+_LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "±": r"$\pm$"}
+_LATEX |= {"<": "$<$", ">": "$>$"} | {sign: f"\\{sign}" for sign in "&%$#_{}"}
+
+
+def summarise(scores: pd.DataFrame) -> pd.DataFrame:
+    """Mean and standard error over seeds, of each task and of the mean of the tasks.
+
+    `scores` has the columns task, seed, row and accuracy.
+    """
+    means = scores.groupby(["row", "seed"], as_index=False).accuracy.mean().assign(task=MEAN)
+    groups = pd.concat([scores, means]).groupby(["row", "task"], sort=False).accuracy
+    table = groups.agg(accuracy="mean", error="sem", seeds="count").reset_index().assign(origin=MEASURED)
+    return table.sort_values("row", key=lambda rows: rows.map(ROWS.index), kind="stable")
+
+
+def as_text(table: pd.DataFrame) -> str:
+    return "\n".join(
+        f"{textwrap.fill(caption, 110)}\n\n{grid.to_string()}\n" for caption, grid in _grids(table)
+    )
+
+
+def as_markdown(table: pd.DataFrame) -> str:
+    def escaped(text: str) -> str:
+        return re.sub(r"([\\|*`<\[])", r"\\\1", text)
+
+    parts = []
+    for caption, grid in _grids(table):
+        lines = [["", *grid.columns], ["---", *["---:"] * grid.shape[1]], *grid.itertuples()]
+        body = "".join(f"| {' | '.join(map(escaped, line))} |\n" for line in lines)
+        parts.append(f"{escaped(caption)}\n\n{body}")
+    return "\n".join(parts)
+
+
+def as_latex(table: pd.DataFrame) -> str:
+    """Tables that need the booktabs package."""
+
+    def escaped(text: str) -> str:
+        return text.translate(str.maketrans(_LATEX))
+
+    parts = []
+    for caption, grid in _grids(table):
+        grid = grid.map(escaped).rename(index=escaped, columns=escaped)
+        parts.append(grid.to_latex(caption=escaped(caption), column_format="l" + "r" * grid.shape[1]))
+    return "\n".join(parts)
+
+
+def _grids(table: pd.DataFrame) -> Iterator[tuple[str, pd.DataFrame]]:
+    """For each dataset, a caption and a grid of text: methods down, tasks across."""
+    for _, rows in table.groupby("dataset", sort=False):
+        first = rows.iloc[0]
+        seeds = f"mean ± standard error of {first.seeds:.0f} seeds" if first.seeds > 1 else "one seed"
+        caption = (
+            f"{first.dataset}: accuracy in %, {seeds}. Backbone: {first.backbone}, {first.tuning}. "
+            f"Protocol: {first.protocol}. Selection: {first.selection}."
+        )
+        caption += "".join(
+            f" Marked rows are {origin}." for origin in rows.origin.unique() if origin != MEASURED
+        )
+        cells = rows.assign(cell=rows.apply(_cell, axis=1)).pivot(index="row", columns="task", values="cell")
+        grid = cells.loc[rows.row.unique(), rows.task.unique()].fillna("")
+        yield caption, grid.rename_axis(index=None, columns=None)
+
+
+def _cell(entry: pd.Series) -> str:
+    value = f"{round(entry.accuracy, 1) + 0.0:{'+' if entry.row == MARGIN else ''}.1f}"
+    return value if pd.isna(entry.error) else f"{value} ± {entry.error:.1f}"

@@ -1,0 +1,1 @@
+"""The do-no-harm benchmark: targets on which adaptation tends to lose accuracy."""

@@ -1,0 +1,21 @@
+"""`python -m evals.harm`"""
+
+from evals.harm.options import Options
+from shared.cli import main
+
+
+def run(options: Options) -> None:
+    from evals.harm.benchmark import TOLERANCE, run_benchmark, summarise
+
+    table = run_benchmark(options)
+    print(f"\n{options.method} on frozen features: accuracy in %. Harmed: over {TOLERANCE:g} point lost.")
+    print(summarise(table).round(1).to_string())
+    harmed = table[table.gain < -TOLERANCE]
+    if len(harmed):
+        columns = ["dataset", "task", "case", "seed", "items", "source_only", "adapted"]
+        print(f"\nHarmed:\n{harmed[columns].round(1).to_string(index=False)}")
+    print(f"\nEvery draw, with what was decided: {options.out / 'harm.csv'}")
+
+
+if __name__ == "__main__":
+    main(Options, run)

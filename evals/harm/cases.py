@@ -1,0 +1,60 @@
+"""Awkward targets, cut from an ordinary task. Their labels only choose the rows and score."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from evals.adaptation.tasks import Features
+
+Case = Callable[[Features, np.random.Generator], Features]
+
+
+def whole(features: Features, rng: np.random.Generator) -> Features:
+    return features
+
+
+def few_classes(features: Features, rng: np.random.Generator) -> Features:
+    """A third of the classes."""
+    classes = features.target.classes
+    kept = rng.choice(classes, max(1, round(len(classes) / 3)), replace=False)
+    return _with_rows(features, np.flatnonzero(np.isin(features.target.labels, kept)))
+
+
+def long_tail(features: Features, rng: np.random.Generator) -> Features:
+    """From class to class, the share that is kept falls geometrically from all to one in thirty."""
+    labels, classes = np.array(features.target.labels), rng.permutation(features.target.classes)
+    rows = []
+    for name, share in zip(classes, np.geomspace(1, 1 / 30, len(classes)), strict=True):
+        members = rng.permutation(np.flatnonzero(labels == name))
+        rows.append(members[: max(1, round(share * len(members)))])
+    return _with_rows(features, np.concatenate(rows))
+
+
+def forty_items(features: Features, rng: np.random.Generator) -> Features:
+    return _with_rows(features, rng.permutation(len(features.target))[:40])
+
+
+def the_source(features: Features, rng: np.random.Generator) -> Features:
+    return replace(features, target=features.source)
+
+
+def more_of_the_source(features: Features, rng: np.random.Generator) -> Features:
+    """A third of the source becomes the target."""
+    order = rng.permutation(len(features.source)).tolist()
+    cut = len(order) // 3
+    return Features(features.source.take(order[cut:]), features.source.take(order[:cut]), None)
+
+
+def _with_rows(features: Features, rows: np.ndarray) -> Features:
+    return replace(features, target=features.target.take(rows.tolist()))
+
+
+CASES: dict[str, Case] = {
+    "whole target": whole,
+    "few classes": few_classes,
+    "long tail": long_tail,
+    "40 items": forty_items,
+    "the source itself": the_source,
+    "held-out source": more_of_the_source,
+}

@@ -1,0 +1,19 @@
+"""What the benchmark is asked to do."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from adapt.methods import Method
+from evals.adaptation.options import Data
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options(Data):
+    """Compare a method with source only on awkward targets. Each seed draws other classes and items."""
+
+    dataset: tuple[str, ...] = ()
+    """Benchmarks by name, or folders with a subfolder or .npz for each domain. By default the digits,
+    whose domain `photos` clusters by background."""
+    method: Method = "flow"
+    out: Path = Path("runs/harm")
+    """The folder for records.jsonl and harm.csv."""

@@ -1,0 +1,89 @@
+"""Fitting and predicting: our adapters beside the paper's recipe and skada's adapters."""
+
+import time
+from collections.abc import Callable
+from functools import partial
+from importlib.util import find_spec
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from adapt.estimators.classifier import SourceClassifier
+from adapt.estimators.unlabelled_flows import PAPER_STEPS
+from adapt.methods import make_adapter
+from evals.adaptation.options import Data
+from evals.adaptation.scoring import ROW_OF, accuracy
+from evals.adaptation.tasks import Suite
+from evals.speed.options import Options
+from shared.cli import log
+from shared.data.domain import Domain
+from shared.data.inputs import read_domain, read_sources
+from shared.errors import UserError
+
+
+def measure(options: Options) -> pd.DataFrame:
+    """Seconds include training the source classifier. By default the task is digits, plain to ink."""
+    source, target = _task(options)
+    data = source.matrix.astype(np.float32), np.array(source.labels), target.matrix.astype(np.float32)
+
+    def ours(method: str, steps: int | None = None) -> np.ndarray:
+        return make_adapter(method, device=options.device, steps=steps).fit(*data).predict(data[2])
+
+    def row(name: str, work: Callable[[], np.ndarray]) -> dict[str, Any]:
+        seconds, predictions = _timed(work)
+        return {"method": name, "seconds": seconds, "accuracy": accuracy(predictions, target.labels)}
+
+    ours("flow", steps=1)  # loads the libraries
+    rows = [row(ROW_OF[name], partial(ours, name)) for name in ("none", "flow", "mean", "coral", "ot")]
+    if find_spec("skada") is None:
+        log.info("skada is not installed, so its adapters are left out")
+    else:
+        for name in ("CORALAdapter", "LinearOTMappingAdapter", "SubspaceAlignmentAdapter"):
+            rows.append(row(f"skada {name}", partial(_skada, name, *data)))
+    rows.append(
+        row("paper", partial(ours, "paper")) if options.full_paper else _paper_estimate(options, *data)
+    )
+    table = pd.DataFrame(rows)
+    return table.assign(times_faster_than_paper=rows[-1]["seconds"] / table.seconds)
+
+
+def _task(options: Options) -> tuple[Domain, Domain]:
+    if options.features is None:
+        suite = Suite("digits", Data(dataset=("digits",), protocol="pairs", device=options.device))
+        features = suite.frozen(next(task for task in suite.tasks if task.name == "plain to ink"))
+        return features.source, features.target
+    (source,) = read_sources(options.features[:1])
+    target = read_domain(options.features[1], source.classes)
+    if source.features is None or target.features is None or not target.classes:
+        raise UserError("--features takes two .npz files with features and labels.")
+    return source, target
+
+
+def _paper_estimate(
+    options: Options, source: np.ndarray, labels: np.ndarray, target: np.ndarray
+) -> dict[str, Any]:
+    """Every step costs the same, so a short fit gives the time of the long one, though not its accuracy."""
+    steps, rows = (20, target[:8]) if options.quick else (2_000, target)
+    fixed, classifier = _timed(lambda: SourceClassifier().fit(source, labels))
+    adapter = make_adapter("paper", classifier, device=options.device, steps=steps)
+    training, _ = _timed(lambda: adapter.fit(source, labels, target))
+    predicting, _ = _timed(lambda: adapter.predict(rows))
+    seconds = fixed + training * PAPER_STEPS / steps + predicting * len(target) / len(rows)
+    return {"method": f"paper (scaled up from {steps:,} steps)", "seconds": seconds}
+
+
+def _skada(name: str, source: np.ndarray, labels: np.ndarray, target: np.ndarray) -> np.ndarray:
+    """skada moves the source, so the classifier is trained afterwards."""
+    import skada
+
+    options = {"n_components": min(128, *source.shape, len(target))} if name.startswith("Subspace") else {}
+    domains = np.repeat([1, -1], [len(source), len(target)])
+    moved = getattr(skada, name)(**options).fit_transform(np.vstack([source, target]), sample_domain=domains)
+    return SourceClassifier().fit(moved[domains > 0], labels).predict(moved[domains < 0])
+
+
+def _timed(work: Callable[[], Any]) -> tuple[float, Any]:
+    start = time.perf_counter()
+    result = work()
+    return time.perf_counter() - start, result

@@ -1,0 +1,57 @@
+"""`python -m evals.table2`"""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import tyro
+
+from adapt.settings import FINETUNE_BACKBONE
+from evals.adaptation.options import Protocol, Sweep
+from shared.cli import log, main
+
+
+@dataclass(frozen=True, kw_only=True)
+class Table2(Sweep):
+    """The paper's Table 2: each domain held out in turn, three seeds, the published figures beside ours."""
+
+    dataset: tuple[str, ...] = ("office_home", "domainnet")
+    """Benchmarks by name, or folders with a subfolder or .npz for each domain."""
+    protocol: tyro.conf.Suppress[Protocol] = "held-out"
+    backbone: str | None = None
+    """Any timm name; by default ResNet-50. For .npz features it only labels the table."""
+    finetune: bool = False
+    """Fine-tune the backbone on the sources, as the published rows do. It is the default on a GPU."""
+    frozen: bool = False
+    """Do not fine-tune, even on a GPU."""
+    out: Path = Path("runs/table2")
+    """The folder for records.jsonl, the tables and the plot."""
+
+
+def resolve(options: Table2) -> Table2:
+    """Fill in the defaults that depend on the device and on whether the datasets hold images."""
+    from shared.data.datasets import open_dataset
+    from shared.devices import choose_device
+    from shared.errors import UserError
+
+    if options.finetune and options.frozen:
+        raise UserError("Choose one of --finetune and --frozen.")
+    on_gpu = choose_device(options.device).type != "cpu"
+    paths = [
+        path for name in options.dataset for path in open_dataset(name, options.data_root).paths.values()
+    ]
+    if not all(path.is_dir() for path in paths):
+        return options
+    finetune = options.finetune or (on_gpu and not options.frozen)
+    if not finetune:
+        log.info("The backbone stays frozen, whereas the published rows fine-tune it (--finetune).")
+    return replace(options, finetune=finetune, backbone=options.backbone or FINETUNE_BACKBONE)
+
+
+def run(options: Table2) -> None:
+    from evals.adaptation.sweep import report_sweep
+
+    report_sweep(resolve(options))
+
+
+if __name__ == "__main__":
+    main(Table2, run)
