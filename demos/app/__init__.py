@@ -1,0 +1,1 @@
+"""The web page: `python -m demos.app`. Each tab has one module."""

@@ -1,0 +1,65 @@
+"""The runs that the page offers. The page chooses one by its name here, never by a path."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from adapt.model import KIND as ADAPT
+from shared.cli import log
+from shared.data.images import printable
+from shared.errors import UserError
+from shared.generate.opening import KIND as GENERATION
+from shared.runs.folder import MANIFEST, Run
+from translate.model import BUNDLED, usable_stages
+from translate.names import KIND as TRANSLATION
+
+KINDS = (TRANSLATION, ADAPT, GENERATION)
+
+
+@dataclass(frozen=True)
+class Catalogue:
+    """Runs by name: the bundled ones, then those that were given, then those that were found."""
+
+    translation: dict[str, Run]
+    adapt: dict[str, Run]
+    generation: dict[str, Run]
+
+
+def find_runs(given: Sequence[str | Path] = (), root: Path = Path("runs")) -> Catalogue:
+    """A run in `given` that cannot be shown is an error; one up to two levels below `root` is left out."""
+    bundled = {folder.name: folder for folder in _run_folders(BUNDLED)}
+    named = [name for name in given if str(name) not in bundled or Path(name, MANIFEST).is_file()]
+    runs = [_finished(Run.open(folder)) for folder in [*bundled.values(), *named]]
+    for folder in _run_folders(root):
+        try:
+            if (run := Run.open(folder)).kind in KINDS:
+                runs.append(_finished(run))
+        except (UserError, OSError) as error:
+            log.warning(f"Left out: {error}")
+    return Catalogue(*(_by_name([run for run in runs if run.kind == kind]) for kind in KINDS))
+
+
+def _run_folders(root: Path) -> list[Path]:
+    return sorted(path.parent for level in ("*", "*/*") for path in root.glob(f"{level}/{MANIFEST}"))
+
+
+def _finished(run: Run) -> Run:
+    if run.kind not in KINDS:
+        raise UserError(f"{run.folder} is a run of kind '{run.kind}'; the demo shows {', '.join(KINDS)}.")
+    has_model = {
+        TRANSLATION: usable_stages(run),
+        ADAPT: run.weights("adapter").is_file(),
+        GENERATION: run.finished(),
+    }
+    if not has_model[run.kind]:
+        raise UserError(f"{run.folder} has no finished model yet; run its training command again to go on.")
+    return run
+
+
+def _by_name(runs: list[Run]) -> dict[str, Run]:
+    """Each folder once, under its own name or, if that is taken, under its path."""
+    named: dict[str, Run] = {}
+    for place, run in {run.folder.resolve(): run for run in runs}.items():
+        spellings = map(printable, (Path(place.name), run.folder, place))
+        named[next(name for name in spellings if name not in named)] = run
+    return named

@@ -1,0 +1,21 @@
+"""The controls and the kinds of event that the tabs have in common."""
+
+from typing import Any
+
+import gradio as gr
+
+from demos.app import limits
+
+ONE_AT_A_TIME = {"concurrency_id": "models", "concurrency_limit": 1}
+"""The options of every event that loads or runs a model.
+
+They share one worker, so a model loads once, times are not inflated by other visitors, and nothing
+races on torch's global state, which seeding and diffusers' loader both change.
+"""
+
+AT_ONCE = {"queue": False, "show_progress": "hidden"}
+"""The options of an event that only rearranges controls."""
+
+
+def steps_slider(steps: int, **options: Any) -> gr.Slider:
+    return gr.Slider(1, limits.STEPS, min(steps, limits.STEPS), step=1, precision=0, label="Steps", **options)
