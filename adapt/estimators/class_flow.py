@@ -18,7 +18,7 @@ from shared.training.schedule import Schedule
 PARTNERS = 10
 NOISE = 1.2
 SHARPEN = 3
-STEPS = 250
+STEPS = 150
 RATE = 3e-3
 
 
@@ -45,7 +45,7 @@ def flow_task(source: Tensor, labels: Tensor, target: Tensor, guess: Guess, seed
 
 def flow_schedule(rows: int, steps: int | None) -> Schedule:
     return Schedule(
-        steps or max(STEPS, rows // 25), batch=256, rate=RATE, shape="cosine", precision="float32"
+        steps or max(STEPS, rows // 40), batch=256, rate=RATE, shape="cosine", precision="float32"
     )
 
 

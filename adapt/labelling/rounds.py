@@ -10,8 +10,6 @@ from adapt.labelling.frame import TINY, Classes, Frame, class_sums, rank_in_clas
 from adapt.labelling.graph import Graph
 
 SHRINKAGE = 0.2
-SHARPNESS = 15
-"""Turns cosines into log odds."""
 PRIOR_ROWS = 3
 """A target class mean starts as this many rows at the source's."""
 TARGET_WEIGHT = 5
@@ -21,6 +19,8 @@ TARGET_WEIGHT = 5
 @dataclass(frozen=True)
 class Recipe:
     rounds: int
+    sharpness: float
+    """Turns cosines into log odds."""
     source_weight: float
     """The part of a score that comes from the source's class mean; the rest is from the target's."""
     even_shares: bool
@@ -66,7 +66,7 @@ def self_train(source: Classes, target: Tensor, recipe: Recipe, opinion: Tensor 
         points, theirs = points @ metric, frame.means @ metric
         ours, to_ours = _target_means(points, trusted, labels[trusted], theirs)
         points, theirs = F.normalize(points), F.normalize(theirs)
-        scores = SHARPNESS * to_ours.lerp(points @ theirs.T, recipe.source_weight)
+        scores = recipe.sharpness * to_ours.lerp(points @ theirs.T, recipe.source_weight)
         if opinion is not None:
             scores += recipe.classifier_weight * opinion
         scores += recipe.share_weight * (shares + 0.1 / classes).log()
@@ -80,7 +80,7 @@ def self_train(source: Classes, target: Tensor, recipe: Recipe, opinion: Tensor 
         trusted = _surest(confidence, labels, (done + 1) / max(1, recipe.rounds))
         if not recipe.even_shares:
             shares = shares_of(labels, classes)
-    keys = SHARPNESS * F.normalize(ours).lerp(theirs, recipe.source_weight)
+    keys = recipe.sharpness * F.normalize(ours).lerp(theirs, recipe.source_weight)
     for_source, for_target = frame.source_matrix @ metric, frame.target_matrix @ metric
     source_map = for_source, -source.centre @ for_source
     return Guess(

@@ -20,7 +20,7 @@ MOST_DISAGREEMENT_KEPT = 0.8
 LEAST_CLASS_SIGNAL = 1 / 6
 MOST_LUCK = 0.025
 
-BOLD = Recipe(rounds=12, source_weight=0.35, even_shares=True)
+BOLD = Recipe(rounds=12, sharpness=10, source_weight=0.25, even_shares=True)
 
 
 @dataclass
@@ -143,6 +143,7 @@ def _cautious(opinion: Tensor, clustered: bool) -> Recipe:
     lopsided = max(0.0, 0.75 - evidence.evenness(opinion.argmax(1), opinion.shape[1]))
     return Recipe(
         rounds=8,
+        sharpness=15,
         source_weight=0.55,
         even_shares=False,
         classifier_weight=0.5 if clustered else 1.0,

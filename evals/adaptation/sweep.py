@@ -103,7 +103,7 @@ def _description(suite: Suite, options: Sweep) -> dict[str, str]:
     """What every table must say about itself."""
     tuning, selection = "features as stored" if suite.stored else "frozen", "fixed defaults, last step"
     if options.finetune:
-        tuning = f"fine-tuned for {options.finetune_steps or FINETUNE_STEPS:,} steps"
+        tuning = f"fine-tuned to step {options.finetune_steps or FINETUNE_STEPS:,}"
         selection = f"backbone by source validation accuracy; adapters by {selection}"
     if suite.stored:
         tuning = f"frozen, {tuning}"

@@ -1,0 +1,179 @@
+import json
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from PIL import Image
+
+from evals import table2
+from evals.adaptation import __main__ as command
+from evals.adaptation.options import Data, Sweep
+from evals.adaptation.scoring import ROWS, Scorer
+from evals.adaptation.sweep import run_sweep
+from evals.adaptation.tables import MEAN, summarise
+from evals.adaptation.tasks import Suite
+from evals.harm import benchmark
+from evals.harm.options import Options as HarmOptions
+from evals.speed import fitting, scale
+from evals.speed.options import Options as SpeedOptions
+from shared.cli import main
+from shared.errors import UserError
+
+
+def write_features(folder, domains, rows=30):
+    rng = np.random.default_rng(0)
+    labels = np.arange(rows) % 3
+    folder.mkdir(exist_ok=True)
+    for number, name in enumerate(domains):
+        features = 6 * np.eye(8)[labels] + 7 * number * np.eye(8)[0] + rng.normal(size=(rows, 8))
+        np.savez(folder / f"{name}.npz", features=features, labels=labels)
+    return folder
+
+
+def write_images(root, paths):
+    """Stand-in pixels: one picture, linked under every path."""
+    root.mkdir(parents=True, exist_ok=True)
+    picture = root.parent / "stand-in.jpg"
+    Image.new("RGB", (16, 16), "teal").save(picture)
+    for folder in {path.rpartition("/")[0] for path in paths}:
+        (root / folder).mkdir(parents=True, exist_ok=True)
+    for path in paths:
+        (root / path).hardlink_to(picture)
+
+
+def test_a_sweep_has_every_row_and_says_what_it_is(tmp_path, capsys):
+    folder = write_features(tmp_path / "a_b&c", ["near", "far"], rows=105)
+    flags = f"--dataset {folder} --targets FAR --seeds 0 --paper-steps 2 --backbone mine --out {tmp_path}/out"
+    main(Sweep, command.run, flags.split())
+    table = pd.read_csv(tmp_path / "out/table.csv")
+    accuracy = table[table.task == "far"].set_index("row").accuracy
+    assert list(accuracy.index) == ROWS
+    assert accuracy["source only"] < 70 and min(accuracy["flow"], accuracy["flow, unseen images"]) > 95
+    tex = (tmp_path / "out/table.tex").read_text()
+    for text in (" ".join(capsys.readouterr().out.split()), (tmp_path / "out/table.md").read_text(), tex):
+        for fact in (
+            "Backbone: mine, frozen",
+            "held out in turn",
+            "no target labels",
+            "paper cut to 2 steps",
+        ):
+            assert fact in text
+    assert r"a\_b\&c" in tex and Image.open(tmp_path / "out/plot.png").width > 500
+
+
+def test_a_sweep_restarts_where_it_stopped_and_notices_new_data(tmp_path, monkeypatch):
+    folder = write_features(tmp_path / "data", ["a", "b"])
+    options = Sweep(dataset=(str(folder),), protocol="pairs", methods=("mean",), out=tmp_path)
+    calls, score = [], Scorer.score
+    monkeypatch.setattr(Scorer, "score", lambda *args: calls.append(args[1]) or score(*args))
+    first = run_sweep(options)
+    records = tmp_path / "records.jsonl"
+    records.write_bytes(records.read_bytes()[:-20])
+    pd.testing.assert_frame_equal(run_sweep(options), first)
+    assert calls == ["none", "mean", "none", "mean", "mean"]
+    assert json.loads(records.read_text().splitlines()[-1])["settings"]["task"] == "b to a"
+    write_features(folder, ["b"], rows=33)
+    run_sweep(options)
+    assert len(calls) == 9
+
+
+def test_the_error_is_that_of_the_mean_over_seeds():
+    scores = pd.DataFrame(
+        {"task": list("aabb"), "seed": [0, 1] * 2, "row": "flow", "accuracy": [10, 20, 50, 80]}
+    )
+    table = summarise(scores).set_index("task")
+    assert table.accuracy.to_dict() == {"a": 15, "b": 65, MEAN: 40}
+    assert table.error.to_dict() == pytest.approx({"a": 5, "b": 15, MEAN: 10})
+
+
+def test_bad_sweeps_are_refused_before_anything_is_written(tmp_path):
+    options = Sweep(dataset=(str(write_features(tmp_path / "data", ["a", "b"])),), out=tmp_path / "out")
+    for change, message in [
+        ({"finetune": True}, "needs images"),
+        ({"targets": ("c",)}, "Unknown"),
+        ({"seeds": ()}, "seeds"),
+    ]:
+        with pytest.raises(UserError, match=message):
+            run_sweep(replace(options, **change))
+    assert not options.out.exists()
+
+
+def test_table2_on_office_homes_official_names_and_counts(kit, tmp_path, capsys):
+    lines = [
+        line for path in (kit / "lists/office_home").glob("*.txt") for line in path.read_text().splitlines()
+    ]
+    write_images(tmp_path / "OfficeHomeDataset_10072016", [line.rpartition(" ")[0] for line in lines])
+    suite = Suite("office_home", Data(dataset=(), data_root=tmp_path))
+    counts = {"Art": 2427, "Clipart": 4365, "Product": 4439, "Real World": 4357}
+    assert {task.name: len(task.target) for task in suite.tasks} == counts
+    assert all(len(task.sources) == 3 and len(task.target.classes) == 65 for task in suite.tasks)
+    flags = "--dataset office_home --targets art --methods mean --backbone resnet18 --image-size 32 --frozen"
+    main(
+        table2.Table2,
+        table2.run,
+        [*flags.split(), "--data-root", str(tmp_path), "--out", str(tmp_path / "out")],
+    )
+    assert "69.2 ± 0.5" in next(
+        line for line in capsys.readouterr().out.splitlines() if "flow (published)" in line
+    )
+
+
+def test_domainnets_official_lists_are_honoured_in_pairs_only(kit, tmp_path):
+    """Of the 120,000 listed images, every class keeps those on every fortieth line."""
+    root, counts = tmp_path / "domainnet", {}
+    for path in (kit / "lists/domainnet").glob("*.txt"):
+        lines = path.read_text().splitlines()[::40]
+        write_images(root, [line.split()[0] for line in lines])
+        (root / path.name).write_text("\n".join(lines))
+        counts[path.stem] = len(lines)
+    options = Data(dataset=(), data_root=root, targets=("painting",))
+    (task,) = Suite("domainnet", replace(options, protocol="pairs")).tasks
+    sizes = [len(domain) for domain in (*task.sources, task.target, task.test)]
+    assert sizes == [counts[name] for name in ("clipart_train", "painting_train", "painting_test")]
+    (task,) = Suite("domainnet", options).tasks
+    assert task.test is None and len(task.target) == counts["painting_train"] + counts["painting_test"]
+
+
+def test_table2_fine_tunes_by_default_only_on_a_gpu(tmp_path, monkeypatch):
+    write_images(tmp_path / "tree", [f"{domain}/{name}/0.jpg" for domain in "ab" for name in "xy"])
+    options = table2.Table2(dataset=(str(tmp_path / "tree"),))
+    for device, frozen, expected in [("cpu", False, False), ("cuda", False, True), ("cuda", True, False)]:
+        monkeypatch.setattr("shared.devices.choose_device", lambda _, device=device: torch.device(device))
+        resolved = table2.resolve(replace(options, frozen=frozen))
+        assert (resolved.finetune, resolved.backbone) == (expected, "resnet50.tv_in1k")
+
+
+def test_fine_tuning_on_real_images(kit, tmp_path):
+    small = {"backbone": "resnet18", "image_size": 32, "finetune": True, "finetune_steps": 1, "seeds": (0,)}
+    table = run_sweep(
+        Sweep(dataset=(str(kit / "pacs-sample"),), targets=("photo",), methods=(), out=tmp_path, **small)
+    )
+    assert table.tuning[0] == "fine-tuned to step 1" and "source validation" in table.selection[0]
+    assert table.accuracy[0] > 100 / 7 and len(list(tmp_path.glob("backbones/*/backbone.safetensors"))) == 1
+
+
+def test_the_harm_benchmark_catches_a_shift_of_the_mean(tmp_path):
+    folder = write_features(tmp_path / "data", ["a", "b"], rows=90)
+    options = HarmOptions(dataset=(str(folder),), targets=("a",), method="mean", seeds=(0,), out=tmp_path)
+    np.savez(folder / "b.npz", **np.load(folder / "a.npz"))
+    table = benchmark.run_benchmark(options)
+    assert table["items"].tolist() == [90, 30, 36, 40, 90, 30]
+    harmed = benchmark.summarise(table).harmed.droplevel([0, 1])
+    assert harmed["few classes"] == 1 and harmed["whole target"] == 0
+    assert benchmark.run_benchmark(replace(options, method="flow")).gain.min() == 0
+
+
+def test_the_fitting_benchmark_scores_ours_and_skadas(tmp_path):
+    folder = write_features(tmp_path, ["a", "b"], rows=90)
+    table = fitting.measure(SpeedOptions(features=(folder / "a.npz", folder / "b.npz"), quick=True))
+    accuracy = table.set_index("method").accuracy
+    assert min(accuracy["flow"], accuracy["skada CORALAdapter"]) > accuracy["source only"]
+    assert np.isnan(accuracy.iloc[-1]) and table.times_faster_than_paper.iloc[-1] == 1
+
+
+def test_the_synthetic_shift_of_the_scale_benchmark_is_one_that_the_flow_repairs(tmp_path):
+    labels = [scale.write_domain(tmp_path / name, 600, 64, 5) for name in ("source", "target")]
+    result = scale._fit_and_predict(tmp_path, *labels, "cpu")
+    assert result["flow"] > result["source_only"] and result["peak_gb"] > 0
