@@ -21,12 +21,12 @@ def adapt_run():
 
 @pytest.fixture(scope="session")
 def copy_digits():
-    """Copy twelve images of each named digit of a domain into `folder/<name>/`."""
+    """Copy `each` images of each named digit of a domain into `folder/<name>/`."""
 
-    def copy(domain, folder, names):
+    def copy(domain, folder, names, each=12):
         for digit, name in enumerate(names):
             (folder / name).mkdir(parents=True)
-            for number, path in enumerate(sorted((digits_root() / domain / str(digit)).iterdir())[:12]):
+            for number, path in enumerate(sorted((digits_root() / domain / str(digit)).iterdir())[:each]):
                 shutil.copy(path, folder / name / f"{number:05d}.jpg")
         return folder
 

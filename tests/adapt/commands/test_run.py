@@ -16,7 +16,7 @@ from shared.cli import main
 from shared.data.images import read_image
 
 CLASSES = ["Alarm_Clock", "<b>Bed", "=Couch"]
-QUICK = ["--steps", 20]
+QUICK = ["--steps", 60]
 
 
 def results(run):
@@ -37,7 +37,7 @@ def office_home(tmp_path_factory, adapt_run, copy_digits):
     root = tmp_path_factory.mktemp("data")
     tree = root / "OfficeHomeDataset_10072016"
     for domain in ("Art", "Clipart", "Product", "Real World"):
-        copy_digits("ink" if domain == "Clipart" else "plain", tree / domain, CLASSES)
+        copy_digits("ink" if domain == "Clipart" else "plain", tree / domain, CLASSES, each=40)
     (tree / "ImageInfo.csv").write_text("Dataset,Image")
     (tree / "Clipart/Alarm_Clock/cut.jpg").write_bytes((tree / "Art/=Couch/00000.jpg").read_bytes()[:200])
     (tree / "Art/Alarm_Clock/phone.HEIC").write_bytes(b"ftypheic")
@@ -71,12 +71,13 @@ def test_the_digits_example_gains_five_points(tmp_path, monkeypatch):
 def test_outputs_agree_with_each_other_and_name_what_was_left_out(office_home):
     _, run = office_home
     table, found = predictions(run / "predictions.csv"), results(run)
-    assert list(table.columns) == ["prediction", "confidence"] and len(table) == 36
+    assert list(table.columns) == ["prediction", "confidence"] and len(table) == 120
     truth = table.index.str.split("/").str[0]
     assert found["accuracy"].keys() == {"source_only", "flow"}
     assert found["accuracy"]["flow"] == pytest.approx(100 * (table.prediction == truth).mean(), abs=0.01)
     assert [Path(entry["item"]).name for entry in found["skipped"]] == ["phone.HEIC", "cut.jpg"]
     assert found["counts"]["skipped"] == 2
+    assert found["counts"]["changed"] > 0, "the tests on this run need an adapter that moves"
 
 
 def test_names_stay_text_in_the_report_and_the_csv(office_home):
@@ -114,9 +115,9 @@ def test_the_targets_labels_and_order_change_no_prediction(office_home, adapt_ru
     labels = np.random.default_rng(0).choice([*CLASSES, "Zebra"], len(files))
     for number, (path, label) in enumerate(zip(files, labels, strict=True)):
         (tmp_path / "target" / label).mkdir(parents=True, exist_ok=True)
-        shutil.copy(path, tmp_path / "target" / label / f"{number:02d}.jpg")
+        shutil.copy(path, tmp_path / "target" / label / f"{number:03d}.jpg")
     adapt_run("--source", tree / "Art", "--target", tmp_path / "target", "--out", tmp_path / "run", *QUICK)
-    permuted = predictions(tmp_path / "run/predictions.csv").sort_index(key=lambda items: items.str[-6:])
+    permuted = predictions(tmp_path / "run/predictions.csv").sort_index(key=lambda items: items.str[-7:])
     assert list(permuted.prediction) == list(expected.prediction)
     assert results(tmp_path / "run")["unknown_classes"] == ["Zebra"]
 
@@ -125,7 +126,7 @@ def test_an_unlabelled_target_gets_predictions_and_no_accuracy(office_home, adap
     tree, _ = office_home
     flat = tree / "Clipart/=Couch"
     adapt_run("--source", tree / "Art", tree / "Product", "--target", flat, "--out", tmp_path, *QUICK)
-    assert "accuracy" not in results(tmp_path) and len(predictions(tmp_path / "predictions.csv")) == 12
+    assert "accuracy" not in results(tmp_path) and len(predictions(tmp_path / "predictions.csv")) == 40
     assert capsys.readouterr().out.splitlines()[-1] == f"Report: {tmp_path / 'report.html'}"
 
 
