@@ -89,7 +89,12 @@ def _sets(
             steps = None if way.solver == "adaptive" else way.steps
             log.info("%s, %s", stage, f"Euler × {steps}" if steps else "adaptive")
             images, evaluations = _sample(way, count)
-            row = {"stage": stage, "solver": way.solver, "steps": steps, "evaluations": evaluations}
+            row = {
+                "stage": stage,
+                "solver": way.solver or "euler",
+                "steps": steps,
+                "evaluations": evaluations,
+            }
             yield row | {"straightness": bend}, images
 
 

@@ -30,7 +30,7 @@ def measure(options: Options) -> pd.DataFrame:
     device = choose_device(options.device)
     preset = PRESETS["cifar10" if device.type == "cuda" else "cpu"]
     size, batch = (8, 2) if options.quick else (preset.size, preset.flow.batch)
-    steps, samplings = (2, 1) if options.quick else (60, 5)
+    steps, samplings = (2, 1) if options.quick else (60, 3)
     with seeds.seeded("peer"):
         network, images = UNet(preset.network), torch.rand(1024, 3, size, size) * 2 - 1
     schedule = Schedule(steps, batch, preset.flow.rate, precision="float32")

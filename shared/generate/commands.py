@@ -68,6 +68,7 @@ def interpolate(options: Interpolate) -> None:
     if options.images is None:
         first, second = generator.noise(options.seeds)
     else:
+        generator = generator.two_way()
         images = np.stack([outputs.read_fitted(generator, path) for path in options.images])
         first, second = generator.invert(generator.tensor(images))
     frames = editing.interpolate(generator, first, second, options.frames)

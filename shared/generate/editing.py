@@ -29,6 +29,7 @@ class Reconstruction:
 
 def reconstruct(generator: Generator, images: np.ndarray) -> Reconstruction:
     """Run `images` back to noise and forwards again."""
+    generator = generator.two_way()
     given = generator.tensor(images)
     noise = generator.invert(given)
     again = generator.generate(noise).clamp(-1, 1)
@@ -50,7 +51,7 @@ def stitch(
 def edit(
     generator: Generator,
     image: np.ndarray,
-    keep: Sequence[float] = (0.8,),
+    keep: Sequence[float] = (0.95,),
     variants: Sequence[Variant] = ("shrink",),
     seed: int = 0,
 ) -> np.ndarray:
@@ -61,6 +62,7 @@ def edit(
     """
     if not keep or not variants or not all(0 <= share <= 1 for share in keep):
         raise UserError("An edit needs a variant, and shares to keep that lie between 0 and 1.")
+    generator = generator.two_way()
     inverted, fresh = generator.invert(generator.tensor(image[None])), generator.noise([seed])
     starts = [
         share * inverted + (math.sqrt(1 - share**2) if variant == "mix" else 0) * fresh

@@ -61,7 +61,6 @@ def fit(
 
 def _prepare(network: nn.Module, device: torch.device, compile: bool) -> None:
     if isinstance(network, DiffusionField):
-        # Exact conversion magnifies the output 157 times at t = 0, where one-step models work.
         network.config = replace(network.config, gain=PRETRAINED_GAIN)
     if compile and device.type == "cuda" and find_spec("triton"):
         network.compile()  # in place: names in checkpoints stay, and the average is a plain copy

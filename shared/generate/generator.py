@@ -30,7 +30,8 @@ class Generator:
     """Channels, height and width."""
     device: torch.device
     steps: int
-    solver: Solver = "euler"
+    solver: Solver | None = None
+    """By default Euler's method, and the midpoint method for whatever inverts an image."""
     distilled: bool = False
     """Whether it was fitted to `steps` Euler steps, and is of no use at other times."""
     path: FlowPath = STRAIGHT
@@ -39,12 +40,18 @@ class Generator:
     def using(self, steps: int | None = None, solver: Solver | None = None) -> "Generator":
         """The same network with other steps or another solver."""
         changed = replace(self, steps=self.steps if steps is None else steps, solver=solver or self.solver)
-        if self.distilled and (changed.steps, changed.solver) != (self.steps, self.solver):
+        if self.distilled and (changed.steps != self.steps or solver not in (None, "euler")):
             raise UserError(
                 f"This stage is distilled for Euler's method with --steps {self.steps}; "
                 "choose another --stage for anything else."
             )
         return changed
+
+    def two_way(self) -> "Generator":
+        """This generator for a round trip. Euler's errors add up there, and leave the noise too faint."""
+        if self.distilled:
+            raise UserError("A distilled stage cannot run backwards; choose another --stage.")
+        return replace(self, solver=self.solver or "midpoint")
 
     @property
     def batch(self) -> int:
@@ -66,9 +73,7 @@ class Generator:
 
     def invert(self, images: Tensor) -> Tensor:
         """Images to the noise that generates them, on the CPU."""
-        if self.distilled:
-            raise UserError("A distilled stage cannot run backwards; choose another --stage.")
-        ends = [self._solve(part, reverse=True).end.cpu() for part in images.split(self.batch)]
+        ends = [self.two_way()._solve(part, reverse=True).end.cpu() for part in images.split(self.batch)]
         return torch.cat(ends) / self.path.start_scale
 
     def follow(self, noise: Tensor, keep: bool = False) -> Solution:
@@ -103,7 +108,7 @@ class Generator:
             self.velocity,
             start.to(self.device),
             self.steps,
-            self.solver,
+            self.solver or "euler",
             reverse=reverse,
             span=span,
             keep=keep,

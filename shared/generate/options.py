@@ -59,7 +59,7 @@ class Using(Common):
     steps: int | None = None
     """The solver's steps. By default the model's own."""
     solver: SolverName | None = None
-    """By default euler."""
+    """By default euler, and midpoint for whatever inverts an image."""
     precision: Literal["float32", "fastest"] = "float32"
     """With fastest, compute in bfloat16 where the hardware has it."""
     out: Path = Path("out/generation")
@@ -104,7 +104,7 @@ class Edit(Using):
     seam: float = 0.5
     """The first image's share of the stitched one."""
     split: Literal["left-right", "top-bottom"] = "left-right"
-    keep: tuple[float, ...] = (0.95, 0.9, 0.8, 0.7)
+    keep: tuple[float, ...] = (0.98, 0.95, 0.9, 0.8)
     """The values of a. At 1 the input comes back; lower is more natural and less like it."""
     variants: tuple[Literal["shrink", "mix"], ...] = ("shrink", "mix")
     """From the inverted noise z, shrink starts at a z and mix at a z + sqrt(1 - a²) noise."""

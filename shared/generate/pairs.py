@@ -22,13 +22,16 @@ def teacher_pairs(
     What the teacher computes is stored in files that start with `stem` and name all else that they
     depend on, so stages that need the same pairs share them.
     """
-    prefix = f"{stem.name}-{teacher.solver}{teacher.steps}-{teacher.precision}-{count}"
+
+    def file(solver: str | None, suffix: str = "") -> Path:
+        method = f"{solver or 'euler'}{teacher.steps}-{teacher.precision}"
+        return stem.with_name(f"{stem.name}-{method}-{count}{suffix}.npy")
 
     def noise(indices: Tensor) -> Tensor:
         return seeds.noise(seed, indices.tolist(), teacher.shape)
 
     def generated() -> Coupling:
-        return flow_pairs(noise, teacher.generate, count, stem.with_name(f"{prefix}.npy"), teacher.batch)
+        return flow_pairs(noise, teacher.generate, count, file(teacher.solver), teacher.batch)
 
     if real is None:
         return generated()
@@ -37,7 +40,7 @@ def teacher_pairs(
     def images(indices: Tensor) -> Tensor:
         return to_tensor(real.array[rows[indices].numpy()])
 
-    path = stem.with_name(f"{prefix}-real-{real.key[:8]}.npy")
+    path = file(teacher.two_way().solver, f"-real-{real.key[:8]}")
     inverted = flow_pairs(images, teacher.invert, len(rows), path, teacher.batch, inverted=True)
     return inverted if real_share == 1 else _mixture(generated(), inverted, real_share)
 

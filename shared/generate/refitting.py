@@ -89,7 +89,7 @@ def _refit(
     generator = generator.using(settings.pair_steps or defaults.pair_steps, settings.pair_solver)
     objective = _objective(loss)
 
-    pairing = {"pairs": count, "pair_steps": generator.steps, "pair_solver": generator.solver}
+    pairing = {"pairs": count, "pair_steps": generator.steps, "pair_solver": settings.pair_solver}
     reals = {"real_share": settings.real_share, "images": real and real.key}
     run.declare(
         stage, {"teacher": teacher, "loss": loss, **particulars, **pairing, **reals, **record(schedule)}

@@ -57,7 +57,8 @@ class Refitting(Training):
     """How many pairs of noise and image the earlier stage generates."""
     pair_steps: int | None = None
     """The solver's steps for each pair."""
-    pair_solver: SolverName = "euler"
+    pair_solver: SolverName | None = None
+    """By default euler, and midpoint to invert real images."""
     real_share: float = 0.0
     """The share of each batch that is real images with their inverted noise."""
     loss: LossName | None = None

@@ -17,10 +17,10 @@ class DiffusionConfig:
     """The arguments of diffusers' `UNet2DModel`."""
     prediction: Prediction
     timesteps: int
-    gain: float = 200.0
-    """The most that the network's output is magnified, where the image or the noise has all but vanished.
+    gain: float | None = None
+    """None is the exact conversion. A number bounds how far the network's output is magnified.
 
-    The default leaves the usual linear schedule exact. Training needs a much smaller one.
+    Predicted noise is divided by α, which falls to 1/157 or less. That is too ill-conditioned to train.
     """
 
 
@@ -50,13 +50,17 @@ class DiffusionField(nn.Module):
 
     def forward(self, x: Tensor, t: Tensor) -> Tensor:
         seen = x / per_sample(torch.hypot(t, 1 - t), x)
-        t = t.clamp(self.times[0], self.times[-1])  # the model knows no other noise levels
-        alpha, beta = (per_sample(share / torch.hypot(t, 1 - t), x) for share in (t, 1 - t))
-        output = self.unet(seen.contiguous(memory_format=torch.channels_last), self._timestep(t)).sample
+        known = t.clamp(self.times[0], self.times[-1])  # the model knows no other noise levels
+        alpha, beta = (per_sample(share / torch.hypot(known, 1 - known), x) for share in (known, 1 - known))
+        output = self.unet(seen.contiguous(memory_format=torch.channels_last), self._timestep(known)).sample
         output = output[:, : x.shape[1]].to(x.dtype)  # further channels are a learnt variance
-        least = 1 / self.config.gain
+        least = 1e-6 if self.config.gain is None else 1 / self.config.gain
         if self.config.prediction == "epsilon":
             image, noise = (seen - beta * output) / alpha.clamp(min=least), output
+            if self.config.gain is None:
+                # Before the model's first time its estimate is mostly magnified error, which a long
+                # first step would carry into every sample's colours. It fades to mid-grey at t = 0.
+                image = image * per_sample((t / known.clamp(min=least)).clamp(max=1), x)
         elif self.config.prediction == "sample":
             image, noise = output, (seen - alpha * output) / beta.clamp(min=least)
         else:

@@ -1,6 +1,7 @@
 """One optimisation step, and the state that it changes."""
 
 import copy
+import warnings
 from collections import defaultdict
 from contextlib import nullcontext
 from pathlib import Path
@@ -20,6 +21,15 @@ from shared.training.task import Task
 
 class Diverged(UserError):
     """A loss or a gradient is no longer a number."""
+
+
+def _distributed(task: Task) -> DistributedDataParallel:
+    processes.connect()
+    # The flag's successor is missing from the oldest torch that we support.
+    warnings.filterwarnings("ignore", "`broadcast_buffers` is deprecated")
+    # A channels-last 1 × 1 kernel has two spellings of the same layout.
+    warnings.filterwarnings("ignore", "Grad strides do not match bucket view strides")
+    return DistributedDataParallel(task, broadcast_buffers=False)
 
 
 class Trainer:
@@ -45,10 +55,7 @@ class Trainer:
         self._rates = [group["lr"] for group in self.optimizer.param_groups]
         self._weights, self._averages = list(task.model.parameters()), list(self.averaged.parameters())
         self._buffers = list(zip(task.model.buffers(), self.averaged.buffers(), strict=True))
-        self._forward: Any = task
-        if processes.count() > 1:
-            processes.connect()
-            self._forward = DistributedDataParallel(task, broadcast_buffers=False)
+        self._forward: Any = _distributed(task) if processes.count() > 1 else task
 
     def step(self) -> dict[str, float]:
         """Take one step and return its losses. A step that diverges changes no weight."""

@@ -83,6 +83,13 @@ def test_the_real_cifar10_model_matches_ddim_and_needs_no_network_again(monkeypa
     torch.testing.assert_close(ours, theirs, atol=1e-3, rtol=0)
 
 
+def test_at_time_zero_the_estimate_of_the_image_is_not_magnified_error(ddpm):
+    generator = open_pretrained(str(ddpm), "cpu")
+    noise = generator.noise([0])
+    predicted = generator.network.unet(noise, 999).sample
+    torch.testing.assert_close(generator.velocity(noise, torch.zeros(1)), -predicted, atol=1e-4, rtol=0)
+
+
 def test_a_converted_run_stands_alone_and_can_be_reflowed(ddpm, tmp_path):
     source, out = shutil.copytree(ddpm, tmp_path / "source"), tmp_path / "run"
     main(Command, run, ["train", "--from", str(source), "--out", str(out)])
@@ -97,7 +104,16 @@ def test_a_converted_run_stands_alone_and_can_be_reflowed(ddpm, tmp_path):
     main(Command, run, ["distill", str(out), *flags])
     losses = [record["loss"] for record in read_losses(out / "logs" / "reflow-1-distill-1.jsonl")]
     assert losses == sorted(losses, reverse=True)
-    assert open_run(out).network.config.gain == 4 and open_run(out, "flow").network.config.gain == 200
+    assert open_run(out).network.config.gain == 4 and open_run(out, "flow").network.config.gain is None
+
+
+def test_a_pretrained_model_can_be_fine_tuned(ddpm, tmp_path):
+    flags = ["--data", "digits", "--steps", "2", "--batch", "2", "--out", str(tmp_path)]
+    main(Command, run, ["train", "--from", str(ddpm), *flags])
+    tuned, original = (
+        g.network.unet.conv_out.weight for g in (open_run(tmp_path), open_pretrained(str(ddpm)))
+    )
+    assert 0 < (tuned - original).abs().max() < 1e-3
 
 
 def test_a_grey_oblong_model_samples_and_edits(tmp_path):

@@ -60,6 +60,11 @@ def test_reconstruction_reports_its_error():
     np.testing.assert_allclose(coarse.errors, expected, atol=1e-3)
 
 
+def test_a_round_trip_is_second_order_unless_euler_is_asked_for():
+    default, euler = (editing.reconstruct(exact(steps=20, solver=s), IMAGES) for s in (None, "euler"))
+    assert default.errors.max() < euler.errors.min() / 10
+
+
 def test_both_edits_follow_their_formulas():
     generator = exact()
     (same, shrunk), (_, mixed) = editing.edit(generator, IMAGES[0], [1, 0.6], ["shrink", "mix"], seed=3)
