@@ -46,7 +46,7 @@ def decide(
 ) -> Verdict:
     """`source` (n, k) has `labels` from 0; `opinion` (m, classes) holds log probabilities for `target`."""
     verdict, classes, predicted = Verdict(), Classes.of(source, labels), opinion.argmax(1)
-    distinct = len(target.unique(dim=0))
+    distinct = len(target.sum(1).unique())
     if distinct < FEWEST_ROWS:
         verdict.note(
             f"Distinct target items: {distinct}. It takes {FEWEST_ROWS} to tell a shift from chance."

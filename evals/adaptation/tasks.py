@@ -136,7 +136,9 @@ class Suite:
     def _fingerprint(domain: Domain) -> str:
         """Of the labels and the features, or of the images' names and sizes."""
         if domain.files is None:
-            return cache_key(domain.labels, hashlib.sha256(np.ascontiguousarray(domain.matrix)).hexdigest())
+            return cache_key(
+                domain.labels, hashlib.sha256(np.ascontiguousarray(domain.matrix).data).hexdigest()
+            )
         return cache_key(
             domain.labels, domain.items, [path.is_file() and path.stat().st_size for path in domain.files]
         )

@@ -33,13 +33,11 @@ def measure(options: Options) -> pd.DataFrame:
     for rows in (most // 10, most):
         with tempfile.TemporaryDirectory(dir=cache_folder("scale")) as folder:
             in_target = round(TARGET_SHARE * rows)
-            labels = [
-                write_domain(Path(folder, name), count, width, classes)
-                for name, count in (("source", rows - in_target), ("target", in_target))
-            ]
+            labels = write_domain(Path(folder, "source"), rows - in_target, width, classes)
+            truth = write_domain(Path(folder, "target"), in_target, width, classes)
             with ProcessPoolExecutor(1, get_context("spawn")) as fresh_process:
                 result = fresh_process.submit(
-                    _fit_and_predict, Path(folder), *labels, options.device
+                    _fit_and_predict, Path(folder), labels, truth, options.device
                 ).result()
         results.append({"data": "synthetic", "rows": rows, "width": width, "classes": classes, **result})
     table = pd.DataFrame(results)
