@@ -77,6 +77,7 @@ def _refit(
     device: torch.device,
 ) -> None:
     preset = PRESETS[settings.preset or run.config["preset"]]
+    particulars: dict[str, object]
     if isinstance(settings, DistillSettings):
         defaults, loss = preset.distill, settings.loss or ("lpips" if settings.k == 1 else "l2")
         particulars, make_task = {"k": settings.k}, partial(distil, steps=settings.k)

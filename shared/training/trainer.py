@@ -75,8 +75,10 @@ class Trainer:
             torch._foreach_lerp_(self._averages, self._weights, 1 - self.schedule.average_decay(self.done))
             for buffer, kept in self._buffers:
                 kept.copy_(buffer)
+        values = {name: loss.item() for name, loss in losses.items()}
+        self.task.observe(self.done, values)
         self.done += 1
-        return {name: loss.item() for name, loss in losses.items()}
+        return values
 
     def _backward(self, batch: tuple[Tensor, ...]) -> dict[str, Tensor]:
         """Accumulate the gradient of the whole batch's mean loss, and return the losses."""
@@ -99,7 +101,7 @@ class Trainer:
         return totals
 
     def _live_state(self) -> dict[str, Tensor]:
-        """The tensors that training changes, apart from the optimiser's. Frozen weights are not among them."""
+        """The tensors that training changes, apart from the optimiser's. Frozen weights are left out."""
         state: dict[str, Tensor] = {
             f"task/{n}": p for n, p in self.task.named_parameters() if p.requires_grad
         }
