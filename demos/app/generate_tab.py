@@ -83,7 +83,7 @@ class Generations:
         stage = choose_stage(model.run, invertible=True) if model.run and model.distilled else model.stage
         generator = self._open(model.run, stage)
         steps = min(generator.steps, limits.STEPS) if model.distilled else steps
-        generator = generator.using(steps, "midpoint")  # So few Euler steps lose the picture on the way back.
+        generator = generator.using(steps)
         at_least = 2 * max(generator.shape[1:])
         one, other = (generator.fit(read_upload(path, at_least)) for path in (first, second))
         stitched = stitch(one, other, seam, split)
@@ -129,7 +129,7 @@ def build(runs: dict[str, Run], device: str) -> None:
                 gr.Radio(_SPLITS, value="left-right", label="Stitch"),
                 gr.Slider(0.1, 0.9, 0.5, step=0.05, label="Seam"),
                 gr.Slider(
-                    0, 1, 0.9, step=0.01, label="Keep", info="More stays closer to the stitched picture."
+                    0, 1, 0.95, step=0.01, label="Keep", info="More stays closer to the stitched picture."
                 ),
             ]
             stitch_and_edit = gr.Button("Stitch and edit", variant="primary")

@@ -335,7 +335,7 @@ def test_samples_and_the_edit_are_the_librarys(page):
     press(page, "Stitch and edit")
     assert_shows(page, "Stitched", stitch(*flow.sample([7, 8])))
     stitched = np.array(picture(page, "Stitched"))
-    shrunk, mixed = edit(flow.using(solver="midpoint"), stitched, [0.7], ["shrink", "mix"], seed=7)[:, 0]
+    shrunk, mixed = edit(flow, stitched, [0.7], ["shrink", "mix"], seed=7)[:, 0]
     assert_shows(page, "Noise shrunk", shrunk)
     assert_shows(page, "Fresh noise mixed in", mixed)
 
