@@ -113,7 +113,17 @@ CPU = Recipe(
         Schedule(100, 16, 3e-4, shape="cosine", warmup=10, precision="fastest"), Pairs(512, 8)
     ),
     distill=DistillStage(
-        Schedule(4000, 8, 5e-4, _ADVERSARIAL, warmup=30, clip=None, average=0.998, precision="fastest"),
+        Schedule(
+            12_000,
+            8,
+            5e-4,
+            _ADVERSARIAL,
+            shape="plateau",
+            warmup=30,
+            clip=None,
+            average=0.998,
+            precision="fastest",
+        ),
         "critic",
         Pairs(2048, 4),
         CriticConfig((Eye(_CONVNEXT, 96, (0, 1, 2)), Eye(_DEIT, 128, (3, 7))), bank=3200),
@@ -131,7 +141,7 @@ GPU = Recipe(
         Schedule(5000, 16, 1e-4, shape="cosine", warmup=100, micro_batch=8), Pairs(10_000, 20)
     ),
     distill=DistillStage(
-        Schedule(50_000, 16, 2e-4, _ADVERSARIAL, warmup=200, clip=None, micro_batch=8),
+        Schedule(50_000, 16, 2e-4, _ADVERSARIAL, shape="plateau", warmup=200, clip=None, micro_batch=8),
         "critic",
         Pairs(10_000, 8),
         CriticConfig((Eye(_CONVNEXT, 256, (0, 1, 2, 3)), Eye(_DEIT, 224, (2, 5, 8, 11)))),

@@ -44,9 +44,15 @@ class Tasks:
             return reflow(field, own_pairs(recipe.reflow.pairs), self._objective())
         last = recipe.distill
         if last.loss == "critic":
-            pairs, precision = pairing.for_critic(), last.schedule.precision
             return CriticDistillation(
-                field, pairs, pairing.target, last.critic, self.device, precision, self.seed
+                field,
+                pairing.for_critic(),
+                pairing.target,
+                last.critic,
+                self.device,
+                last.schedule.precision,
+                self.seed,
+                leash_from=last.schedule.steps // 2,
             )
         objective: Objective = EndPointObjective(LPIPS()) if last.loss == "lpips" else squared_error
         return distil(field, own_pairs(last.pairs), objective=objective)

@@ -17,6 +17,7 @@ from torch.nn.utils.parametrizations import spectral_norm
 from shared import seeds
 from shared.devices import Precision, autocast, uses_bfloat16
 from shared.flow.couplings import Coupling, Sampler
+from shared.flow.leash import Leash
 from shared.nets.feature_maps import FeatureMaps, split_maps
 from shared.nets.inference import for_inference
 from shared.training.task import Task
@@ -78,6 +79,7 @@ class CriticDistillation(Task):
     """Fit a copy of `field` so that `x0 + v(x0, 0)` looks like `real` and stays near its anchor.
 
     `pairs` yields (x0, anchor). Field and critic take their steps together, with a hinge loss.
+    From step `leash_from`, results may drift no further from their anchors.
     """
 
     def __init__(
@@ -89,6 +91,7 @@ class CriticDistillation(Task):
         device: torch.device,
         precision: Precision = "gpu",
         seed: int = 0,
+        leash_from: int | None = None,
     ) -> None:
         super().__init__(copy.deepcopy(field).requires_grad_())
         self.pairs, self.real, self.config = pairs, real, config
@@ -106,6 +109,7 @@ class CriticDistillation(Task):
                 views = _shifted(real(_ENCODING_BATCH, generator), _offsets(_ENCODING_BATCH, generator))
                 encoded.append(self._encode(views.to(device)).bfloat16().cpu())
         self.bank = [row for batch in encoded for row in batch] if config.bank else []
+        self.leash = Leash(leash_from)
         with seeds.seeded(seed, "critic"):
             self.heads = nn.ModuleList(
                 Head(sample, config.width, stride=2 if sample.shape[-1] > 8 else 1)
@@ -150,7 +154,11 @@ class CriticDistillation(Task):
             "critic": torch.stack(judging).mean() + (self.gap - gap.detach()).square().mean(),
             "moments": self.config.moments * 2 * (self.gap.detach() * gap).mean(),
             "anchor": self.config.anchor * drift,
+            "distance": self.leash(result, anchor),
         }
+
+    def observe(self, step: int, losses: dict[str, float]) -> None:
+        self.leash.observe(step, losses["distance"])
 
     def _encode(self, images: Tensor) -> Tensor:
         return torch.cat([eye(images) for eye in self.eyes], dim=1)

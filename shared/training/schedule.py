@@ -14,8 +14,9 @@ class Schedule:
     """AdamW's learning rate, at its peak."""
     betas: tuple[float, float] = (0.9, 0.999)
     weight_decay: float = 0.0
-    shape: Literal["constant", "cosine", "one_cycle"] = "constant"
-    """How the rate moves. `one_cycle` rises from 1/25 of the peak over 30% of the steps, then falls."""
+    shape: Literal["constant", "cosine", "one_cycle", "plateau"] = "constant"
+    """How the rate moves. `one_cycle` rises from 1/25 of the peak over 30% of the steps, then falls;
+    `plateau` stays at the peak for 70% of them, then falls."""
     warmup: int = 0
     clip: float | None = 1.0
     """The largest gradient norm."""
@@ -34,6 +35,8 @@ class Schedule:
             return factor * _fall(done)
         if self.shape == "one_cycle":
             return factor * (1 - 0.96 * _fall(done / 0.3) if done < 0.3 else _fall((done - 0.3) / 0.7))
+        if self.shape == "plateau":
+            return factor * min(1.0, (1 - done) / 0.3)
         return factor
 
     def average_decay(self, step: int) -> float:

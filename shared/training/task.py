@@ -23,6 +23,9 @@ class Task(nn.Module, ABC):
     def draw(self, size: int, generator: torch.Generator) -> tuple[Tensor, ...]:
         """CPU tensors of `size` rows each."""
 
+    def observe(self, step: int, losses: dict[str, float]) -> None:  # noqa: B027
+        """Learn the whole batch's losses of `step`. State that is kept in buffers is checkpointed."""
+
     def parameter_groups(self, rate: float) -> list[dict[str, Any]]:
         """The optimiser's groups. Each has its own rate and is clipped by itself."""
         return [{"params": [p for p in self.parameters() if p.requires_grad], "lr": rate}]
