@@ -88,13 +88,11 @@ class AdaptedModel:
 
         With ``adapted=False``, the source classifier sees the features unmoved.
         """
-        classifier = self.adapter if adapted else self.adapter.classifier_
-        best, confidence = [], []
+        predictions, confidence = [], []
         for start in range(0, len(domain), batch_size):
-            probabilities = classifier.predict_proba(domain.matrix[start : start + batch_size])
-            best += probabilities.argmax(1).tolist()
-            confidence += probabilities.max(1).tolist()
-        predictions = [self.classes[index] for index in best]
+            names, sure = self._classify(domain.matrix[start : start + batch_size], adapted)
+            predictions += names
+            confidence += sure
         return pd.DataFrame(
             {"item": domain.items, "prediction": predictions, "confidence": np.round(confidence, 4)}
         )
@@ -103,10 +101,13 @@ class AdaptedModel:
         """What moving does to one RGB image, or to one feature vector."""
         feature = self.extractor.of_images([image]) if isinstance(image, Image.Image) else image[None]
 
-        def verdict(classifier: Any, position: np.ndarray) -> Verdict:
-            probabilities = classifier.predict_proba(feature)[0]
-            nearby = self.exhibit.neighbours(position[0], neighbours)
-            return Verdict(self.classes[probabilities.argmax()], float(probabilities.max()), nearby)
+        def verdict(position: np.ndarray, adapted: bool) -> Verdict:
+            (name,), (sure,) = self._classify(feature, adapted)
+            return Verdict(name, sure, self.exhibit.neighbours(position[0], neighbours))
 
-        moved = self.adapter.transform(feature)
-        return Explanation(verdict(self.adapter.classifier_, feature), verdict(self.adapter, moved))
+        return Explanation(verdict(feature, False), verdict(self.adapter.transform(feature), True))
+
+    def _classify(self, features: np.ndarray, adapted: bool) -> tuple[list[str], list[float]]:
+        classifier = self.adapter if adapted else self.adapter.classifier_
+        sure = self.adapter.confidence(features) if adapted else classifier.predict_proba(features).max(1)
+        return [str(name) for name in classifier.predict(features)], sure.tolist()

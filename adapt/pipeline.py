@@ -131,7 +131,8 @@ def _fit(source: Domain, target: np.ndarray, settings: Settings, run: Run) -> No
         record.unlink(missing_ok=True)
         save_adapter(adapter, run.folder)
         write_text(record, inputs)
-        shutil.rmtree(checkpoints.parent, ignore_errors=True)
+        for finished in checkpoints.parent.glob("adapter-" + "[0-9a-f]" * len(inputs)):
+            shutil.rmtree(finished)
 
     processes.on_main(save)
 

@@ -82,9 +82,9 @@ def _from_dataset(settings: Settings, name: str) -> tuple[Settings, list[Domain]
     else:
         name = benchmark_name(name)
         if name == "digits":
-            settings = replace(
-                settings, source=settings.source or ("plain",), target=settings.target or "ink"
-            )
+            target_name = match_name(settings.target or "ink", digits.DOMAINS, "digits domain")
+            usual = () if target_name == "plain" else ("plain",)
+            settings = replace(settings, source=settings.source or usual, target=target_name)
         for domain in filter(None, (*settings.source, settings.target)):  # Before any download.
             match_name(domain, BENCHMARKS[name].domains, f"{name} domain")
     if settings.target is None:

@@ -2,14 +2,11 @@
 
 import os
 from functools import cache
-from typing import Literal
 
 import torch
 
+from shared.choices import Precision
 from shared.errors import UserError
-
-Precision = Literal["float32", "gpu", "fastest"]
-"""Where to use bfloat16: nowhere, on a GPU, or also on a CPU that has it in hardware."""
 
 
 def choose_device(name: str | torch.device = "auto") -> torch.device:

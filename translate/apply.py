@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
 
 from tyro.conf import Positional
 
+from shared.choices import Solver
 from shared.cli import main, require_positive
 
 
@@ -23,7 +23,7 @@ class Options:
     """flow, reflow or distill. By default the last that the run has."""
     steps: int | None = None
     """Solver steps. By default 1 for distill and 100 otherwise."""
-    solver: Literal["euler", "midpoint", "heun", "adaptive"] = "euler"
+    solver: Solver = "euler"
     reverse: bool = False
     """Go from the target domain to the source domain."""
     trajectory: bool = False

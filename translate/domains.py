@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from shared.data.batches import in_batches, to_pixels
-from shared.data.image_sets import NAMES, ImageSet, is_pair_root, open_image_pair, open_image_set
+from shared.data.image_sets import ImageSet, is_pair_root, means_a_folder, open_image_pair, open_image_set
 from shared.errors import UserError
 from shared.neighbours import nearest
 
@@ -31,7 +31,7 @@ class Origin:
         if self.pair is not None and (self.source or self.target):
             raise UserError("Give either --pair or --source and --target, not both.")
         if self.source and self.target:
-            return _open_side(self.source, root), _open_side(self.target, root)
+            return open_image_set(self.source, root), open_image_set(self.target, root)
         if self.pair is not None:
             return open_image_pair(self.pair, root)
         for folder in (self.source, self.data_root):
@@ -41,16 +41,13 @@ class Origin:
 
     def absolute(self) -> "Origin":
         """The same origin, valid from any working folder."""
-        parts = (self.pair, self.source, self.target, self.data_root)
-        return Origin(
-            *(str(Path(part).resolve()) if part and Path(part).is_dir() else part for part in parts)
+        root = None if self.data_root is None else Path(self.data_root).resolve()
+        pair = str(Path(self.pair).resolve()) if self.pair and is_pair_root(Path(self.pair)) else self.pair
+        source, target = (
+            str(Path(side).resolve()) if side and means_a_folder(side, root) else side
+            for side in (self.source, self.target)
         )
-
-
-def _open_side(name: str, root: Path | None) -> ImageSet:
-    """A folder wins over a dataset of the same name, unless a data root says otherwise."""
-    is_folder = Path(name).is_dir() and not (root and name in NAMES)
-    return open_image_set(Path(name) if is_folder else name, root)
+        return Origin(pair, source, target, None if root is None else str(root))
 
 
 def thumbnails(images: np.ndarray, size: int) -> Tensor:

@@ -8,10 +8,10 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, PngImagePlugin
 
+from shared.choices import Solver
 from shared.data.images import Skipped, UnreadableImage, content_digest, find_images, report_skipped
 from shared.data.pixels import read_square
 from shared.errors import UserError
-from shared.flow.solvers import Solver
 from shared.progress import progress
 from shared.reports.pictures import sheet
 from shared.runs.atomic import atomic_path
@@ -49,7 +49,7 @@ def translate_files(
     files = find_images(inputs)
     if inputs.is_dir() and out.resolve().is_relative_to(inputs.resolve()):
         ours = [path for path in files if path.resolve().is_relative_to(out.resolve()) and _made_from(path)]
-        files = sorted(set(files) - set(ours))
+        files = sorted(set(files) - set(ours)) or files
     outcome, taken = Outcome(), {_key(path) for path in files}
     for path in progress(files, "Translating", unit="image"):
         try:

@@ -9,12 +9,13 @@ from PIL import Image
 from torch import Tensor, nn
 
 from shared import seeds
+from shared.choices import Solver
 from shared.data.batches import to_pixels, to_tensor
 from shared.data.images import to_rgb
 from shared.data.pixels import square
 from shared.devices import choose_device
 from shared.errors import UserError
-from shared.flow.solvers import Solver, solve
+from shared.flow.solvers import solve
 from shared.nets.lpips import VGG
 from shared.runs.fields import load_field
 from shared.runs.folder import MANIFEST, Run

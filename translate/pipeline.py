@@ -79,7 +79,9 @@ def train_translator(
         _announce(tasks, todo)
         processes.on_main(lambda: _record_data(run, origin, source, target))
         shown = np.linspace(0, len(held_out) - 1, min(SHOWN, len(held_out), steps or SHOWN)).astype(int)
-        gallery = Gallery(run, held_out[shown], chosen, solver_steps=recipe.reflow.pairs.solver_steps)
+        gallery = Gallery(
+            run, held_out[shown], chosen, solver_steps=min(16, recipe.reflow.pairs.solver_steps)
+        )
         processes.on_main(gallery.write)
         for stage in todo:
             run.declare(stage, _settings(recipe, stage, parents[stage]))
@@ -101,7 +103,9 @@ def _plan(recipe: Recipe, wanted: set[str], finished: list[str]) -> dict[str, st
 
 
 def _settings(recipe: Recipe, stage: str, parent: str | None) -> dict[str, object]:
-    return asdict(getattr(recipe, stage)) | {"from": parent}
+    settings = asdict(getattr(recipe, stage)) | {"from": parent}
+    del settings["schedule"]["micro_batch"]  # it bounds memory, and may change when a run resumes
+    return settings
 
 
 def _describe(images: ImageSet, pixels: Pixels) -> dict[str, object]:
@@ -129,7 +133,7 @@ def _run_stage(
 ) -> None:
     schedule = getattr(tasks.recipe, stage).schedule
     field = None if parent is None else load_field(run.weights(parent), tasks.device)
-    pair_file = run.folder / "checkpoints" / f"{stage}-pairs.npy"
+    pair_folder = run.folder / "checkpoints"
 
     def own_pairs(pairs: Pairs) -> Coupling:
         def move(start: Tensor) -> Tensor:
@@ -138,7 +142,8 @@ def _run_stage(
                 return solve(field, start.to(tasks.device), pairs.solver_steps).end
 
         batch = 4 * (schedule.micro_batch or schedule.batch)
-        return flow_pairs(tasks.pairing.starts, move, pairs.count, pair_file, batch)
+        path = pair_folder / f"{stage}-pairs-{parent}-{pairs.solver_steps}.npy"
+        return flow_pairs(tasks.pairing.starts, move, pairs.count, path, batch)
 
     def show_progress(trainer: Trainer) -> None:
         if trainer.done < schedule.steps:
@@ -159,7 +164,9 @@ def _run_stage(
         processes.on_main(lambda: _finish_classifier(run, model))
     else:
         finish_stage(run, stage, model)
-    processes.on_main(lambda: pair_file.unlink(missing_ok=True))
+    if processes.is_main():
+        for path in pair_folder.glob(f"{stage}-pairs-*.npy"):
+            path.unlink()
 
 
 def _finish_classifier(run: Run, model: nn.Module) -> None:

@@ -59,6 +59,10 @@ class Options:
     distill_steps: int | None = None
     rate: float | None = None
     """The learning rate of the flow, reflow and distillation."""
+    batch: int | None = None
+    """Their batch, over all processes together."""
+    micro_batch: int | None = None
+    """The most images in one pass. Lower it if the GPU runs out of memory."""
 
 
 def recipe_for(options: Options, preset: str) -> "Recipe":
@@ -73,20 +77,29 @@ def recipe_for(options: Options, preset: str) -> "Recipe":
     if options.flow_steps is not None:
         recipe = replace(recipe, flow=replace(recipe.flow, epochs=None))
     critic = None if options.anchor is None else replace(recipe.distill.critic, anchor=options.anchor)
-    rate = options.rate
+    for stage in STAGES[1:]:
+        recipe = recipe.with_stage(
+            stage, rate=options.rate, batch=options.batch, micro_batch=options.micro_batch
+        )
     return (
         recipe.with_stage("classifier", backbone=options.backbone)
         .with_stage("flow", eq20=options.eq20, layer=options.layer, coupling=options.coupling)
-        .with_stage("flow", steps=options.flow_steps, rate=rate)
-        .with_stage("reflow", rate=rate)
-        .with_stage(
-            "distill", loss=options.distill_loss, critic=critic, steps=options.distill_steps, rate=rate
-        )
+        .with_stage("flow", steps=options.flow_steps)
+        .with_stage("distill", loss=options.distill_loss, critic=critic, steps=options.distill_steps)
     )
 
 
 def run(options: Options) -> None:
-    counts = ("steps", "checkpoint_every", "size", "flow_steps", "distill_steps", "rate")
+    counts = (
+        "steps",
+        "checkpoint_every",
+        "size",
+        "flow_steps",
+        "distill_steps",
+        "rate",
+        "batch",
+        "micro_batch",
+    )
     require_positive(**{name: getattr(options, name) for name in counts})
     for name, most in (("eq20", 1), ("noise", 10), ("anchor", 1000)):
         if not 0 <= (getattr(options, name) or 0) <= most:

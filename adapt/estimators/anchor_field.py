@@ -42,8 +42,14 @@ class AnchorField(nn.Module):
         self.anchors.copy_(anchors)
         return self
 
+    def scores(self, x: Tensor, t: Tensor) -> Tensor:
+        """The log odds of the anchors, (B, anchors)."""
+        return x @ self.keys.T + self.correction(F.silu(self.hidden(x) + self.shift(_powers(t))))
+
     def forward(self, x: Tensor, t: Tensor) -> Tensor:
-        time = torch.stack([t, t**2, t**3], dim=1)
-        scores = x @ self.keys.T + self.correction(F.silu(self.hidden(x) + self.shift(time)))
-        pull, keep = self.gates(4 * time).chunk(2, dim=1)
-        return (1 + pull) * (scores.softmax(1) @ self.anchors) + (keep - 1) * x
+        pull, keep = self.gates(4 * _powers(t)).chunk(2, dim=1)
+        return (1 + pull) * (self.scores(x, t).softmax(1) @ self.anchors) + (keep - 1) * x
+
+
+def _powers(t: Tensor) -> Tensor:
+    return torch.stack([t, t**2, t**3], dim=1)

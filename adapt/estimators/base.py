@@ -103,6 +103,10 @@ class Adapter(ClassifierMixin, BaseEstimator, ABC):
         """The source classifier's probabilities for the moved rows, (n, len(classes_))."""
         return self._after_moving(X, "predict_proba")
 
+    def confidence(self, X: Any) -> np.ndarray:
+        """How sure each prediction is, from 0 to 1."""
+        return self.predict_proba(X).max(1)
+
     def __sklearn_clone__(self) -> Self:
         """A clone keeps the classifier itself, which scikit-learn's own cloning would reset."""
         return type(self)(**self.get_params(deep=False))

@@ -7,10 +7,10 @@ import torch
 from torch import Tensor
 
 from adapt.estimators.base import Adapter
-from adapt.estimators.class_flow import fit_decoder, flow_schedule, flow_task
+from adapt.estimators.class_flow import SHARPEN, fit_decoder, flow_schedule, flow_task
 from adapt.estimators.classifier import SourceClassifier
 from adapt.estimators.decision import Decision
-from adapt.estimators.matrices import chunks, read, sample, sample_by_class
+from adapt.estimators.matrices import as_matrix, chunks, read, sample, sample_by_class
 from adapt.estimators.movers import Mover, OneStepFlow, Stay, on_sphere
 from adapt.estimators.projection import FEW_DIMENSIONS, Projection, is_rectified, principal_components
 from adapt.labelling.rounds import Guess
@@ -33,6 +33,21 @@ class FlowAdapter(Adapter):
         adapter = FlowAdapter(my_classifier).fit(X_source, y_source, X_target)
         adapter.predict(X_target)
     """
+
+    def confidence(self, X: Any) -> np.ndarray:
+        """The classifier's probability, times the flow's own for the class that it moved the row to.
+
+        The first alone says little, because the flow puts doubtful rows near a class's centre too.
+        """
+        sure = super().confidence(X)
+        if not isinstance(self.mover_, OneStepFlow):
+            return sure
+        field: Any = self.mover_.field
+        beliefs = []
+        for chunk in chunks(as_matrix(X, "given", self.n_features_in_)):
+            start = on_sphere(self.mover_.embedding(chunk)).to(field.keys.device)
+            beliefs.append((field.scores(start, start.new_zeros(len(start))) / SHARPEN).softmax(1).amax(1))
+        return sure * torch.cat(beliefs).detach().cpu().numpy()
 
     def _fit(self, source: np.ndarray, labels: np.ndarray, target: np.ndarray) -> tuple[Mover, Decision]:
         names, numbers = np.unique(labels, return_inverse=True)

@@ -47,7 +47,7 @@ def identity_scores(
 
 
 def reidentification(inputs: np.ndarray, outputs: np.ndarray) -> float:
-    """The percentage of outputs whose nearest input, by pixels at up to 64 px, is their own or a copy of it."""
+    """The percentage of outputs whose nearest input, by pixels at up to 64 px, is (a copy of) their own."""
     points, queries = (_thumbnails(images) for images in (inputs, outputs))
     found = nearest(points, queries, 1)[1][:, 0]
     return 100 * float((points[found] == points).all(axis=1).mean())

@@ -14,14 +14,16 @@ from sklearn.preprocessing import normalize
 from torch.utils.data import DataLoader, Subset
 from torchvision import transforms
 from torchvision.datasets import ImageFolder
+from torchvision.datasets.folder import IMG_EXTENSIONS
 
 from adapt.settings import DEFAULT_BACKBONE, FINETUNE_BACKBONE
 from evals.speed.options import Options
+from shared.choices import Precision
 from shared.data.digits import digits_root
 from shared.data.domain import Domain
 from shared.data.features import Extractor
 from shared.data.inputs import read_sources
-from shared.devices import Precision, choose_device
+from shared.devices import choose_device
 from shared.nets.backbones import Backbone
 
 IMAGES = {"cpu": 320, "gpu": 4096, "quick": 8}
@@ -37,7 +39,9 @@ def measure(options: Options) -> pd.DataFrame:
     device = choose_device(options.device)
     folder = options.images or digits_root() / "photos"
     count = IMAGES["quick" if options.quick else "cpu" if device.type == "cpu" else "gpu"]
-    domain = _sample(read_sources([folder])[0], count)
+    (images,) = read_sources([folder])
+    plain = [row for row, path in enumerate(images.files or ()) if path.suffix.lower() in IMG_EXTENSIONS]
+    domain = _sample(images.take(plain), count)
     rows = []
     for name in (FINETUNE_BACKBONE, DEFAULT_BACKBONE):
         backbone = Backbone(name, 56 if options.quick else None).to(device)

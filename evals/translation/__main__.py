@@ -2,10 +2,11 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING
 
 from tyro.conf import Positional
 
+from shared.choices import Solver
 from shared.cli import main, require_positive
 from shared.errors import UserError
 
@@ -26,7 +27,7 @@ class Options:
     """The stages to score. By default the last."""
     steps: int | None = None
     """Solver steps for flow and reflow."""
-    solver: Literal["euler", "midpoint", "heun", "adaptive"] = "euler"
+    solver: Solver = "euler"
     data_root: str | None = None
     """Where the run's dataset is, if it has moved."""
     source: str | None = None
@@ -51,7 +52,8 @@ def _samples_of_run(run: "Run", options: Options) -> "Samples":
     from translate.model import Translator
 
     translators = [Translator.open(run.folder, stage, options.device) for stage in options.stage or [None]]
-    translators[0].check(options.steps, options.solver, reverse=False, trajectory=False)
+    if all(translator.one_step for translator in translators):
+        translators[0].check(options.steps, options.solver, reverse=False, trajectory=False)
     moved = Origin(None, options.source, options.target) if options.source or options.target else None
     samples = held_out(run, options.limit, options.data_root, moved)
     for translator in translators:
@@ -89,6 +91,14 @@ def run(options: Options) -> None:
         samples = _samples_of_run(opened, options)
         if options.out is None and opened.folder.parent != BUNDLED:
             out = opened.folder / "evaluation"
+        found, trained = (
+            0 if samples.training is None else len(samples.training),
+            opened.config["target"]["images"],
+        )
+        if found < trained:
+            notes.append(
+                f"Only {found:,} of the run's {trained:,} target images were found to check copying against."
+            )
         use_lpips = not any("vgg16" in network for network in trained_against(opened))
         if not use_lpips:
             notes.append("LPIPS is left out, because the model was trained against its network.")

@@ -1,7 +1,7 @@
 """What each part of the translation recipe earns, at equal training time and 32 px."""
 
 import json
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -26,7 +26,7 @@ from translate.recipes import Recipe
 from translate.timing import quickest, trial_tasks, trial_trainer
 
 SHARES = {"flow": 0.3, "reflow": 0.1, "distill": 0.6}
-"""How a whole recipe's time is divided."""
+"""How a whole recipe's time is divided. Training h and making reflow's pairs come on top."""
 _STRAIGHTNESS_IMAGES = 32
 
 
@@ -67,7 +67,13 @@ def ablate(
     """Train and score every variant in `out`, going on from where an earlier call stopped."""
     chosen = choose_device(device)
     dino = Dino(chosen)
-    config = {"origin": vars(origin.absolute()), "seconds": seconds, "limit": limit, "seed": seed}
+    config: dict[str, object] = {
+        "origin": vars(origin.absolute()),
+        "seconds": seconds,
+        "limit": limit,
+        "seed": seed,
+    }
+    config["variants"] = {name: asdict(variant) for name, variant in variants().items()}
     with Run.start(out, "ablation", config):
         rows = []
         for name, variant in variants().items():

@@ -7,10 +7,10 @@ from pathlib import Path
 
 import numpy as np
 
+from shared.choices import Solver
 from shared.data.images import Skipped, UnreadableImage, find_images, read_image, report_skipped
 from shared.data.pixels import Pixels, load_pixels
 from shared.errors import UserError
-from shared.flow.solvers import Solver
 from shared.progress import progress
 from shared.runs.folder import Run
 from shared.runs.tensors import load_tensors
@@ -59,7 +59,10 @@ def held_out(run: Run, limit: int, data_root: str | None = None, moved: Origin |
         skipped += pixels.skipped + copies
         sides.append(pixels.array[~known])
     training = load_pixels(target.train, size)
-    return Samples(sides[0], {}, sides[1], training.array, skipped + training.skipped)
+    trained_on = training.array[is_seen(training.array, seen)]
+    return Samples(
+        sides[0], {}, sides[1], trained_on if len(trained_on) else None, skipped + training.skipped
+    )
 
 
 def from_folders(

@@ -41,6 +41,7 @@ def _first_choice(root: Path, counts: Counter[Folders]) -> int | None:
     for level in range(max(map(len, counts))):
         if not _only_wraps(counts, level):
             _refuse_two_readings(root, counts, level)
+            _refuse_a_wrapper_among_strays(root, counts, level)
             return level
     return None
 
@@ -73,3 +74,16 @@ def _refuse_two_readings(root: Path, counts: Counter[Folders], level: int) -> No
             f"folders {repeated[0]}, {repeated[1]}, ... inside them; name each folder that holds "
             "class folders, or give a CSV with path and label columns."
         )
+
+
+def _refuse_a_wrapper_among_strays(root: Path, counts: Counter[Folders], level: int) -> None:
+    """With ``photos/cat, photos/dog, docs``, and few images in ``docs``, ``photos`` is hardly one class."""
+    nested = {folders: count for folders, count in counts.items() if len(folders) > level + 1}
+    for outer in sorted({folders[level] for folders in nested}):
+        inside = {folders: count for folders, count in nested.items() if folders[level] == outer}
+        inner = sorted({folders[level + 1] for folders in inside})
+        if len(inner) > 1 and sum(inside.values()) > 0.75 * counts.total():
+            raise UserError(
+                f"The classes of {root} could be {outer} and the folders beside it, or {inner[0]}, "
+                f"{inner[1]}, ... inside it; name that folder, or give a CSV with path and label columns."
+            )

@@ -3,7 +3,6 @@
 import io
 import json
 import re
-import shutil
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -17,6 +16,9 @@ from shared.data.cache import building, cache_folder
 from shared.errors import UserError
 from shared.progress import progress
 from shared.runs.atomic import write_json
+
+_Row = tuple[str, str, int]
+"""An image's split, its path below the dataset's folder, and its size in bytes."""
 
 
 @dataclass(frozen=True)
@@ -63,17 +65,19 @@ def _failure(copy: HubCopy, cause: str) -> UserError:
 
 
 def _fill(staging: Path, copy: HubCopy) -> None:
-    files = HfApi().list_repo_files(copy.repo, repo_type="dataset")
-    shards = sorted(name for name in files if name.endswith(".parquet"))
-    if not shards:
-        raise _failure(copy, "it holds no Parquet files")
-
     work = staging / ".work"
-    work.mkdir(exist_ok=True)
-    written: list[list[str]] = []
+    if not (work / "shards.json").exists():
+        files = HfApi().list_repo_files(copy.repo, repo_type="dataset")
+        shards = sorted(name for name in files if name.endswith(".parquet"))
+        if not shards:
+            raise _failure(copy, "it holds no Parquet files")
+        write_json(work / "shards.json", shards)
+
+    shards = json.loads((work / "shards.json").read_bytes())
+    written: list[_Row] = []
     for number, shard in enumerate(progress(shards, copy.title, unit="shard")):
         receipt = work / f"{number}.json"
-        if not receipt.exists():
+        if not _is_whole(receipt, staging):
             local = Path(HfApi().hf_hub_download(copy.repo, shard, repo_type="dataset", local_dir=work))
             try:
                 rows = list(_unpack(local, _split_of(shard), number, staging, copy))
@@ -86,7 +90,14 @@ def _fill(staging: Path, copy: HubCopy) -> None:
         log.warning(f"This copy has {len(written):,} images where {copy.title} has {copy.images:,}.")
     if copy.split_lists:
         _write_split_lists(staging, written)
-    shutil.rmtree(work)
+
+
+def _is_whole(receipt: Path, root: Path) -> bool:
+    """Whether every image of a shard is still there, at its size. Only other shards are fetched."""
+    try:
+        return all((root / path).stat().st_size == size for _, path, size in json.loads(receipt.read_bytes()))
+    except (OSError, ValueError):
+        return False
 
 
 def _split_of(shard: str) -> str:
@@ -94,8 +105,8 @@ def _split_of(shard: str) -> str:
     return match.group() if match else "train"
 
 
-def _unpack(shard: Path, split: str, number: int, root: Path, copy: HubCopy) -> Iterator[tuple[str, str]]:
-    """Write each row's image, unchanged, and yield its split and its path below ``root``."""
+def _unpack(shard: Path, split: str, number: int, root: Path, copy: HubCopy) -> Iterator[_Row]:
+    """Write each row's image, unchanged, and yield what was written."""
     from pyarrow import parquet, types
 
     with parquet.ParquetFile(shard) as table:
@@ -116,7 +127,7 @@ def _unpack(shard: Path, split: str, number: int, root: Path, copy: HubCopy) -> 
             relative = f"{folder}/{number:03d}-{index:06d}{_suffix(content)}"
             (root / folder).mkdir(parents=True, exist_ok=True)
             (root / relative).write_bytes(content)
-            yield split, relative
+            yield split, relative, len(content)
 
 
 def _names_of(column: str, metadata: Mapping[bytes, bytes], copy: HubCopy) -> list[str]:
@@ -148,9 +159,9 @@ def _suffix(content: bytes) -> str:
     return ".jpg" if kind in ("JPEG", "MPO") else f".{kind}".lower()
 
 
-def _write_split_lists(root: Path, written: list[list[str]]) -> None:
+def _write_split_lists(root: Path, written: list[_Row]) -> None:
     lists: dict[str, list[str]] = {}
-    for split, relative in written:
+    for split, relative, _ in written:
         domain, label, _ = relative.split("/")
         lists.setdefault(f"{domain}_{split}.txt", []).append(f"{relative} {label}\n")
     for name, lines in lists.items():

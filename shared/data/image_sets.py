@@ -10,6 +10,7 @@ from shared.data.hub import HubCopy, download
 from shared.data.images import find_images
 from shared.data.names import child_named, match_name, name_key
 from shared.errors import UserError
+from shared.runs.folder import MANIFEST
 
 HELD_OUT_SHARE = 0.2
 _HELD_OUT_FOLDERS = ("val", "validation", "valid", "test")
@@ -96,15 +97,26 @@ _ALIASES = {"metfaces": "metface", "celebahq": "celeba", "digits": "digits-plain
 
 
 def open_image_set(name: str | Path, data_root: Path | None = None) -> ImageSet:
-    """One of ``NAMES``, or any folder. A ``Path`` is always a folder.
+    """One of ``NAMES``, or any folder. A folder wins over a name, unless there is a ``data_root``.
 
     ``data_root`` is a named dataset's folder or its parent; without it the dataset is downloaded.
     """
-    known = None if isinstance(name, Path) else _known_name(name)
+    known = None if means_a_folder(name, data_root) else _known_name(str(name))
     if known is None:
         if not Path(name).exists():
             raise UserError(f"{name} is neither a folder nor one of {', '.join(NAMES)}.")
         return _open_folder(Path(name))
+    return _open_known(known, data_root)
+
+
+def means_a_folder(name: str | Path, data_root: Path | None) -> bool:
+    """Whether ``name`` is a folder of the user's. A run that is named after its dataset is not."""
+    if isinstance(name, Path) or _known_name(name) is None:
+        return True
+    return data_root is None and Path(name).is_dir() and not Path(name, MANIFEST).exists()
+
+
+def _open_known(known: str, data_root: Path | None = None) -> ImageSet:
     if known.startswith("digits-"):
         return _split(known, digits.digits_root() / known.removeprefix("digits-"))
     source = _SOURCES[known]
@@ -125,7 +137,7 @@ def open_image_pair(pair: str, data_root: Path | None = None) -> tuple[ImageSet,
         if root is not None and is_pair_root(root):
             return _open_side(root, "A"), _open_side(root, "B")
     if name_key(pair) == "digits":
-        return open_image_set("digits-plain"), open_image_set("digits-ink")
+        return _open_known("digits-plain"), _open_known("digits-ink")
     if pair.count("2") != 1:
         raise UserError(
             f"'{pair}' is not a pair; write it like cat2dog, with two of {', '.join(NAMES)}, "
@@ -134,7 +146,7 @@ def open_image_pair(pair: str, data_root: Path | None = None) -> tuple[ImageSet,
     first, second = (_known_name(n) or match_name(n, NAMES, "image set") for n in pair.split("2"))
     if first == second:
         raise UserError(f"Both sides of {pair} are the same image set.")
-    return open_image_set(first, data_root), open_image_set(second, data_root)
+    return _open_known(first, data_root), _open_known(second, data_root)
 
 
 def is_pair_root(folder: Path) -> bool:

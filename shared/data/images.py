@@ -113,7 +113,7 @@ def find_images(folder: str | Path) -> list[Path]:
     """Every image below ``folder``, in a fixed order, following links; a file yields itself.
 
     Hidden and system files and other non-images are ignored. Images that cannot be decoded, such
-    as HEIC, are listed, so that reading them names them. Raises if there is no image.
+    as HEIC, and broken links are listed, so that reading them names them. Raises if there is no image.
     """
     folder = Path(folder)
     if folder.is_file():
@@ -186,7 +186,7 @@ def _walk(folder: Path, above: frozenset[Path]) -> Iterator[Path]:
         path = folder / entry.name
         if os.path.isdir(path):
             yield from _walk(path, above)
-        elif path.suffix.lower() in IMAGE_SUFFIXES or _has_image_header(path):
+        elif path.suffix.lower() in IMAGE_SUFFIXES or not path.exists() or _has_image_header(path):
             yield path
 
 

@@ -6,7 +6,9 @@ from collections.abc import Sequence
 from functools import cache
 from pathlib import Path, PureWindowsPath
 
+from shared.data.images import content_digest
 from shared.data.names import name_key
+from shared.errors import UserError
 
 Parts = tuple[str, ...]
 
@@ -38,10 +40,21 @@ def _search(group: dict[int, Parts], bases: Sequence[Path], tree: "_Tree") -> di
         tails = {row: parts[dropped:] for row, parts in group.items() if len(parts) > dropped}
         if len(set(tails.values())) < len({group[row] for row in tails}):
             break  # Different entries would become one file.
-        best = max((tree.files(base, tails) for base in bases), key=len)
+        best, *others = sorted((tree.files(base, tails) for base in bases), key=len, reverse=True)
         if best:
+            _refuse_a_tie(best, others)
             return best
     return {}
+
+
+def _refuse_a_tie(best: dict[int, Path], others: list[dict[int, Path]]) -> None:
+    """Two folders that hold equally many of the entries could each be the one that is meant."""
+    row, file = next(iter(best.items()))
+    for other in others:
+        if other.keys() == best.keys() and content_digest(other[row]) != content_digest(file):
+            raise UserError(
+                f"A listed image could be {file} or {other[row]}; put its folder's name in the list's paths."
+            )
 
 
 class _Tree:

@@ -15,7 +15,8 @@ from torch.nn.utils import parametrize
 from torch.nn.utils.parametrizations import spectral_norm
 
 from shared import seeds
-from shared.devices import Precision, autocast, uses_bfloat16
+from shared.choices import Precision
+from shared.devices import autocast, uses_bfloat16
 from shared.flow.couplings import Coupling, Sampler
 from shared.flow.leash import Leash
 from shared.nets.feature_maps import FeatureMaps, split_maps

@@ -3,15 +3,14 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Literal
 
 import torch
 from torch import Tensor
 
+from shared.choices import Solver
 from shared.errors import UserError
 from shared.flow.field import Field
 
-Solver = Literal["euler", "midpoint", "heun", "adaptive"]
 Velocity = Callable[[Tensor, float], Tensor]
 
 

@@ -43,7 +43,10 @@ def refit(options: Reflow | Distill) -> None:
 
 def sample(options: Sample) -> None:
     require_positive(count=options.count)
-    generator, seeds = _open(options, invertible=False), range(options.seed, options.seed + options.count)
+    generator, seeds = (
+        _open(options, invertible=options.guesses),
+        range(options.seed, options.seed + options.count),
+    )
     print(
         f"Wrote {outputs.write_samples(generator, seeds, options.out)}, and each image in samples/ beside it."
     )

@@ -46,8 +46,9 @@ def train_flow(
     if trains and data is None:
         raise UserError("Training needs images: give --data a dataset's name or a folder.")
     files = data.open().train if data else []
-    name = settings.preset or _default_preset(out, device)
-    network, shape, origin = _convert(pretrained, settings) if pretrained else _new(PRESETS[name], settings)
+    converted = _convert(pretrained, settings) if pretrained else None
+    name = settings.preset or _default_preset(out, device, converted[1][1] if converted else settings.size)
+    network, shape, origin = converted or _new(PRESETS[name], settings)
     pixels = load_pixels(files, square_side(shape)) if trains else None
     config = {"preset": name, "shape": shape, "path": settings.path, "seed": settings.seed, **origin}
 
@@ -75,10 +76,12 @@ def train_flow(
     return run
 
 
-def _default_preset(out: Path, device: torch.device) -> PresetName:
+def _default_preset(out: Path, device: torch.device, size: int | None) -> PresetName:
     if (out / MANIFEST).exists():
         return Run.open(out, KIND).config["preset"]
-    return "cifar10" if device.type == "cuda" else "cpu"
+    if device.type != "cuda":
+        return "cpu"
+    return "256" if size and size > 64 else "cifar10"
 
 
 def _new(preset: Preset, settings: FlowSettings) -> _Start:

@@ -9,13 +9,14 @@ from PIL import Image, ImageOps
 from torch import Tensor, nn
 
 from shared import seeds as randomness
+from shared.choices import Precision, Solver
 from shared.data.batches import to_pixels, to_tensor
-from shared.devices import Precision, autocast
+from shared.devices import autocast
 from shared.errors import UserError
 from shared.flow.field import Field
 from shared.flow.measures import straightness
 from shared.flow.paths import STRAIGHT, FlowPath
-from shared.flow.solvers import Solution, Solver, solve
+from shared.flow.solvers import Solution, solve
 from shared.generate.paths import Normalised
 
 _PIXELS_PER_BATCH = {"cpu": 2**15, "gpu": 2**19}

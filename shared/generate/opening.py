@@ -5,7 +5,8 @@ from pathlib import Path
 import torch
 from torch import nn
 
-from shared.devices import Precision, choose_device
+from shared.choices import Precision
+from shared.devices import choose_device
 from shared.errors import UserError
 from shared.flow.paths import STRAIGHT
 from shared.generate.generator import Generator

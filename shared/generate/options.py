@@ -6,7 +6,8 @@ from typing import Annotated, Literal
 
 from tyro.conf import Positional, arg
 
-from shared.generate.settings import DistillSettings, FlowSettings, ReflowSettings, SolverName
+from shared.choices import Solver
+from shared.generate.settings import DistillSettings, FlowSettings, ReflowSettings
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -58,7 +59,7 @@ class Using(Common):
     """The stage of the run. By default the last that can do what is asked."""
     steps: int | None = None
     """The solver's steps. By default the model's own."""
-    solver: SolverName | None = None
+    solver: Solver | None = None
     """By default euler, and midpoint for whatever inverts an image."""
     precision: Literal["float32", "fastest"] = "float32"
     """With fastest, compute in bfloat16 where the hardware has it."""

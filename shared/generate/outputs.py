@@ -1,5 +1,6 @@
 """Write what a generator makes as picture files and tables."""
 
+import hashlib
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -41,7 +42,7 @@ def write_samples(generator: Generator, seeds: Sequence[int], out: Path) -> Path
 def write_inversions(generator: Generator, files: Sequence[Path], out: Path) -> pd.DataFrame:
     """Write each file's noise and reconstruction, and return the table of errors.
 
-    Outputs are numbered, so that files of the same name stay apart. A file that cannot be read
+    Outputs are named by content too, so that files of the same name stay apart. A file that cannot be read
     has its reason in the table.
     """
     records: list[dict[str, object]] = []
@@ -58,7 +59,7 @@ def write_inversions(generator: Generator, files: Sequence[Path], out: Path) -> 
             continue
         found = reconstruct(generator, np.stack(list(images.values())))
         for row, (number, image) in enumerate(images.items()):
-            name = f"inverted/{number:06}-{files[number].stem[:50]}"
+            name = f"inverted/{files[number].stem[:50]}-{_tag(image)}"
             save_png(out / f"{name}.png", Image.fromarray(found.images[row]))
             with atomic_path(out / f"{name}.npy") as partial:
                 np.save(partial, found.noise[row].numpy())
@@ -89,6 +90,11 @@ def write_edits(
     edits = edit(generator, image, keep, variants, seed)
     for variant, row in zip(variants, edits, strict=True):
         for share, edited in zip(keep, row, strict=True):
-            save_png(out / "edits" / f"{variant}-{share}.png", Image.fromarray(edited))
+            save_png(out / "edits" / f"{_tag(image)}-{variant}-{share}.png", Image.fromarray(edited))
     save_png(out / "edits.png", sheet([[image, *row] for row in edits]))
     return out / "edits.png"
+
+
+def _tag(image: np.ndarray) -> str:
+    """A short name for an input, which keeps its results from replacing another's."""
+    return hashlib.sha256(image.tobytes()).hexdigest()[:8]

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from shared import processes
-from shared.data.image_sets import ImageSet, open_image_set
+from shared.data.image_sets import ImageSet, means_a_folder, open_image_set
 from shared.errors import UserError
 from shared.runs.atomic import write_json
 from shared.runs.folder import Run
@@ -25,9 +25,7 @@ class Data:
 
     def note_in(self, run: Run) -> None:
         """Let later commands find the images from any working directory."""
-        images = self.open()
-        is_folder = images.train[0].absolute().is_relative_to(Path(self.name).absolute())
-        name = Path(self.name).absolute() if is_folder and self.root is None else self.name
+        name = Path(self.name).absolute() if means_a_folder(self.name, self.root) else self.name
         note = {"name": name, "root": self.root and self.root.absolute()}
         processes.on_main(lambda: write_json(run.folder / NOTE, note))
 

@@ -3,20 +3,20 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from shared.choices import Solver
 from shared.cli import require_positive
 from shared.errors import UserError
 
 PresetName = Literal["cpu", "cifar10", "256"]
 PathName = Literal["straight", "vp", "sub-vp", "ve"]
 TimesName = Literal["uniform", "u-shaped"]
-SolverName = Literal["euler", "midpoint", "heun", "adaptive"]
 LossName = Literal["l2", "huber", "lpips"]
 
 
 @dataclass(frozen=True, kw_only=True)
 class Training:
     preset: PresetName | None = None
-    """The source of every default. A run keeps its own; a new one gets cifar10 on a CUDA GPU, else cpu."""
+    """The source of every default. A run keeps its own; a new one's follows the device and size."""
     steps: int | None = None
     """Training steps."""
     batch: int | None = None
@@ -57,7 +57,7 @@ class Refitting(Training):
     """How many pairs of noise and image the earlier stage generates."""
     pair_steps: int | None = None
     """The solver's steps for each pair."""
-    pair_solver: SolverName | None = None
+    pair_solver: Solver | None = None
     """By default euler, and midpoint to invert real images."""
     real_share: float = 0.0
     """The share of each batch that is real images with their inverted noise."""

@@ -13,7 +13,7 @@ PARTIAL = ".partial-"
 
 @contextmanager
 def atomic_path(path: Path) -> Iterator[Path]:
-    """Yield a hidden name beside `path`, with its suffix. What is written there replaces `path` on success."""
+    """Yield a hidden name beside `path`, with its suffix. On success, that file replaces `path`."""
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f"{PARTIAL}{uuid.uuid4().hex}{path.suffix}")
     try:

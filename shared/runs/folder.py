@@ -68,9 +68,10 @@ class Run:
             yield cls.open(folder)
 
     def declare(self, stage: str, settings: Any) -> None:
-        """Record a stage's settings. Settings that differ from those on record are refused."""
+        """Record a stage's settings. Once the stage has saved anything, other settings are refused."""
         settings = _plain(settings)
-        if stage in self.stages:
+        saved = processes.on_main(lambda: self.weights(stage).exists() or self.checkpoint(stage).exists())
+        if stage in self.stages and saved:
             self._require_same({stage: self.stages[stage]}, {stage: settings})
         else:
             self.stages[stage] = settings

@@ -2,6 +2,7 @@
 
 import math
 import os
+import shutil
 from collections.abc import Callable
 from pathlib import Path
 
@@ -10,6 +11,7 @@ import torch
 from torch import Tensor
 
 from shared import processes
+from shared.errors import UserError
 from shared.progress import progress
 from shared.runs.atomic import atomic_path
 
@@ -55,6 +57,9 @@ def _rows_done(path: Path, count: int, batch: int) -> int:
 
 def _append(path: Path, count: int, rows: np.ndarray) -> None:
     if not path.exists():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        if (size := count * rows[0].nbytes) > shutil.disk_usage(path.parent).free:
+            raise UserError(f"{path} would take {size / 1e9:,.1f} GB, more than is free; use fewer pairs.")
         header = {"descr": _DTYPE.str, "fortran_order": False, "shape": (count, *rows.shape[1:])}
         with atomic_path(path) as partial, partial.open("wb") as file:
             np.lib.format.write_array_header_1_0(file, header)

@@ -27,7 +27,7 @@ def save_tensors(path: Path, tensors: Mapping[str, Tensor], header: Mapping[str,
     plain = {
         name: t.detach().cpu().clone(memory_format=torch.contiguous_format) for name, t in tensors.items()
     }
-    # One metadata entry, because safetensors orders several at random and equal weights should be equal files.
+    # One entry, because safetensors orders several at random, and equal weights should be equal files.
     metadata = {"straightflow": json.dumps({"header": header, "sha256": _checksum(plain)})}
     with atomic_path(path) as partial:
         partial.write_bytes(save(plain, metadata))

@@ -68,7 +68,7 @@ def train(
             stop = any(processes.gather(interrupted.is_set()))
             if run is not None and processes.is_main() and (due or last or stop):
                 trainer.save(run.checkpoint(stage))
-                if on_checkpoint is not None:
+                if on_checkpoint is not None and not stop:
                     on_checkpoint(trainer)
                 saved_at = time.monotonic()
             if stop:
@@ -83,7 +83,9 @@ def _step(trainer: Trainer, run: Run | None, stage: str) -> dict[str, float]:
     except Diverged as error:
         kept = run is not None and run.checkpoint(stage).exists()
         state = f" The last good state is in {run.checkpoint(stage)}." if run is not None and kept else ""
-        raise Diverged(f"{error} Stage '{stage}' stopped; try a lower learning rate.{state}") from None
+        raise Diverged(
+            f"{error} Stage '{stage}' stopped; try a lower --rate and a new --out.{state}"
+        ) from None
 
 
 @contextmanager

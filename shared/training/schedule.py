@@ -4,6 +4,8 @@ import math
 from dataclasses import dataclass
 from typing import Literal
 
+from shared.choices import Precision
+
 
 @dataclass(frozen=True)
 class Schedule:
@@ -24,8 +26,7 @@ class Schedule:
     """The decay of the weight average. Zero keeps the last weights."""
     micro_batch: int | None = None
     """The most rows in one forward pass. It bounds memory and leaves the gradient as it is."""
-    precision: Literal["float32", "gpu", "fastest"] = "gpu"
-    """Where to use bfloat16: nowhere, on a GPU, or also on a CPU that has it in hardware."""
+    precision: Precision = "gpu"
 
     def rate_factor(self, step: int) -> float:
         """The share of the peak rate at `step`, counted from 0."""

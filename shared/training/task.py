@@ -23,7 +23,7 @@ class Task(nn.Module, ABC):
     def draw(self, size: int, generator: torch.Generator) -> tuple[Tensor, ...]:
         """CPU tensors of `size` rows each."""
 
-    def observe(self, step: int, losses: dict[str, float]) -> None:  # noqa: B027
+    def observe(self, step: int, losses: dict[str, float]) -> None:
         """Learn the whole batch's losses of `step`. State that is kept in buffers is checkpointed."""
 
     def parameter_groups(self, rate: float) -> list[dict[str, Any]]:

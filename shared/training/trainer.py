@@ -66,7 +66,9 @@ class Trainer:
         finite = torch.stack(list(losses.values())).isfinite().all()
         for group, rate in zip(self.optimizer.param_groups, self._rates, strict=True):
             group["lr"] = rate * self.schedule.rate_factor(self.done)
-            norm = nn.utils.clip_grad_norm_(group["params"], self.schedule.clip or torch.inf, foreach=True)
+            norm = nn.utils.clip_grad_norm_(
+                group["params"], self.schedule.clip or torch.inf, foreach=self.device.type != "mps"
+            )
             finite &= norm.isfinite()
         if not finite:
             raise Diverged(f"The loss or its gradient turned NaN or infinite at step {self.done + 1}.")

@@ -139,7 +139,9 @@ def test_an_edit_that_keeps_everything_is_the_stitched_image(trained, images, tm
     command("edit", trained, "--images", *files, "--keep", 1, 0.5, "--out", tmp_path)
     first, second = (open_run(trained).fit(Image.open(file)) for file in files)
     assert (
-        np.abs(picture(tmp_path / "edits" / "mix-1.0.png") - np.hstack([first[:, :4], second[:, 4:]])).max()
+        np.abs(
+            picture(next(tmp_path.glob("edits/*-mix-1.0.png"))) - np.hstack([first[:, :4], second[:, 4:]])
+        ).max()
         <= 3
     )
 

@@ -26,7 +26,9 @@ def test_other_settings_are_refused_with_the_difference(tmp_path):
     assert enter(tmp_path, {"net": {"width": 8, "levels": (1, 2)}}).stages == {"flow": {"steps": 3}}
     with pytest.raises(UserError, match=r"\(net.width: 8 there, 16 now\)"):
         enter(tmp_path, {"net": {"width": 16, "levels": (1, 2)}})
-    with pytest.raises(UserError, match="flow.steps: 3 there, 4 now"):
+    run.declare("flow", {"steps": 5})  # nothing is saved yet
+    save_tensors(run.checkpoint("flow"), {}, {})
+    with pytest.raises(UserError, match="flow.steps: 5 there, 4 now"):
         run.declare("flow", {"steps": 4})
 
 

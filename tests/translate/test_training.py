@@ -125,3 +125,12 @@ def test_the_large_presets_fit_in_24_gb(photos, tmp_path, preset):
     run = train_translator(origin(photos), PRESETS[preset], tmp_path / "run", steps=2, device="cuda")
     assert run.finished() == list(STAGES)
     assert torch.cuda.max_memory_allocated() < 24e9
+
+
+def test_a_folder_wins_over_a_datasets_name_but_a_run_does_not(photos, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    photos[0].rename("cat")
+    with Run.start("digits", "translation", {}):
+        mine, digits = Origin(source="cat", target="digits").absolute().open()
+        assert Origin("digits").absolute() == Origin("digits")
+    assert (len(mine.train), digits.name) == (8, "digits-plain")

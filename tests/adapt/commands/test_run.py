@@ -206,3 +206,13 @@ def test_apply_replaces_nothing_but_predictions(office_home, tmp_path, capsys):
 def test_help_imports_nothing_heavy(pytestconfig):
     check = "import sys, adapt.run, adapt.apply; sys.exit('torch' in sys.modules or 'sklearn' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", check], cwd=pytestconfig.rootpath).returncode == 0
+
+
+def test_the_users_own_checkpoints_survive(tmp_path, adapt_run):
+    features = np.random.default_rng(0).normal(size=(20, 4))
+    np.savez(tmp_path / "a.npz", features=features, labels=np.arange(20) % 2)
+    (tmp_path / "out/checkpoints").mkdir(parents=True)
+    (tmp_path / "out/checkpoints/best.pt").write_text("mine")
+    both = ["--source", tmp_path / "a.npz", "--target", tmp_path / "a.npz"]
+    adapt_run(*both, "--method", "ot", "--steps", 2, "--out", tmp_path / "out", images=False)
+    assert [path.name for path in (tmp_path / "out/checkpoints").iterdir()] == ["best.pt"]

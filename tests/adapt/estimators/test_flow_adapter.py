@@ -4,6 +4,7 @@ import torch
 from sklearn.datasets import make_circles
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import roc_auc_score
 from sklearn.neighbors import KNeighborsClassifier
 
 from adapt import FlowAdapter
@@ -107,3 +108,10 @@ def test_office31(features, target, classes, least_gain, kit):
     target, truth = target["features"][rows], target["labels"][rows]
     adapter = FlowAdapter().fit(source["features"], source["labels"], target)
     assert adapter.score(target, truth) >= adapter.classifier_.score(target, truth) + least_gain
+
+
+def test_confidence_ranks_right_predictions_above_wrong_ones(kit):
+    source, target = (np.load(kit / f"features/office31-resnet50/{name}.npz") for name in ("dslr", "amazon"))
+    adapter = FlowAdapter().fit(source["features"], source["labels"], target["features"])
+    right = adapter.predict(target["features"]) == target["labels"]
+    assert roc_auc_score(right, adapter.confidence(target["features"])) > 0.8

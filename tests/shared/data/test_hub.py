@@ -93,8 +93,11 @@ def test_a_download_resumes_states_its_terms_and_happens_once(hub, caplog):
 
     hub.fetched.clear()
     assert open_dataset("office_home").domains == ["Art", "Real World"] and not hub.fetched
+    (art.files[0].parents[2] / "notes.txt").write_text("mine")
+    assert open_dataset("office_home").domains == ["Art", "Real World"] and not hub.fetched
     art.files[0].write_bytes(b"cut")
     assert shades(open_dataset("office_home").read("art").files) == [3, 1]
+    assert [name for name in hub.fetched if name] == ["data/train-1.parquet"]
 
 
 def test_domainnet_keeps_its_split_and_takes_class_names_from_the_card(hub):

@@ -154,3 +154,23 @@ def test_domainnet_lists_give_classes_by_name(tmp_path, kit):
         domain = dataset.read(*name.split("_"))
         assert (domain.items, domain.labels) == (items, [item.split("/")[1] for item in items])
     shutil.rmtree(tmp_path)
+
+
+def test_a_stray_folder_does_not_turn_a_wrapper_into_a_class(tmp_path, make_images):
+    make_images(*(f"photos/{name}/{n}.jpg" for name in ("cat", "dog") for n in (1, 2)), "docs/figure.png")
+    with pytest.raises(UserError, match="photos and the folders beside it, or cat, dog"):
+        read_sources([tmp_path])
+
+
+def test_a_list_that_fits_two_folders_is_refused(tmp_path, make_images):
+    make_images("train/1.jpg", "test/1.jpg")
+    (tmp_path / "test.csv").write_text("path,label\n1.jpg,cat\n")
+    with pytest.raises(UserError, match="could be .*train.* or .*test"):
+        read_domain(tmp_path / "test.csv", data_root=tmp_path / "train")
+
+
+def test_a_broken_link_to_a_class_is_named(tmp_path, make_images):
+    make_images("cat/1.jpg", "bird/1.jpg")
+    (tmp_path / "dog").symlink_to(tmp_path / "unmounted")
+    (source,) = read_sources([tmp_path])
+    assert [entry.item for entry in source.skipped] == [str(tmp_path / "dog")]
