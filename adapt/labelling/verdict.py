@@ -9,6 +9,7 @@ from adapt.labelling import evidence
 from adapt.labelling.frame import Classes
 from adapt.labelling.rounds import Guess, Recipe, self_train
 
+# docs/adaptation-method.md explains each threshold.
 FEWEST_ROWS = 80
 MOST_SHORTFALL = 0.03
 LEAST_DRIFT = 0.05
@@ -18,6 +19,8 @@ EVEN = 0.92
 LEAST_ALIGNMENT_KEPT = 0.7
 MOST_DISAGREEMENT_KEPT = 0.8
 LEAST_CLASS_SIGNAL = 1 / 6
+MANY_OVERRULED = 0.25
+LEAST_CLASSES_KEPT = 0.7
 MOST_LUCK = 0.025
 
 BOLD = Recipe(rounds=12, sharpness=10, source_weight=0.25, even_shares=True)
@@ -76,6 +79,13 @@ def decide(
         verdict.summary = "The target was moved boldly: it forms one clear cluster for each source class."
         return verdict
 
+    return _decide_cautiously(classes, target, opinion, clustered, verdict)
+
+
+def _decide_cautiously(
+    classes: Classes, target: Tensor, opinion: Tensor, clustered: bool, verdict: Verdict
+) -> Verdict:
+    predicted, count = opinion.argmax(1), len(classes.means)
     signal = evidence.class_signal(classes, target)
     sentence = (
         f"Of its variation, the target has {signal:.2f} times the source's share along class directions."
@@ -87,7 +97,18 @@ def decide(
         )
 
     verdict.guess = self_train(classes, target, _cautious(opinion, clustered), opinion)
-    luck = (verdict.guess.labels != predicted).sum().item() ** 0.5 / len(target)
+    overruled = (verdict.guess.labels != predicted).float().mean().item()
+    before, after = (count * evidence.evenness(labels, count) for labels in (predicted, verdict.guess.labels))
+    verdict.note(
+        f"Cautious labels overrule {overruled:.0%} of the predictions, and in effect use {after:.1f} classes "
+        f"where the classifier uses {before:.1f}.",
+        overruled=overruled,
+        classes_in_use=after,
+    )
+    if overruled > MANY_OVERRULED and after < LEAST_CLASSES_KEPT * before:
+        return verdict.stay("the labels collapse into a few classes, which may not be the right ones")
+
+    luck = (overruled / len(target)) ** 0.5
     if luck > MOST_LUCK and not clustered:
         verdict.note(f"Luck alone could swing the accuracy by {100 * luck:.1f} points.", luck=luck)
         return verdict.stay("the target is too small to support labels that do not form clusters")
