@@ -4,6 +4,7 @@ import time
 from collections.abc import Collection
 from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -58,7 +59,7 @@ def train_translator(
     source, target = (load_pixels(images.train, recipe.size) for images in sets)
     held_out = load_pixels(sets[0].held_out, recipe.size).array
     recipe = recipe.resolved(len(source.files), steps)
-    config = {name: value for name, value in asdict(recipe).items() if name not in STAGES} | {
+    config: dict[str, Any] = {name: value for name, value in asdict(recipe).items() if name not in STAGES} | {
         "seed": seed,
         "source": _describe(sets[0], source),
         "target": _describe(sets[1], target),
@@ -103,7 +104,7 @@ def _plan(recipe: Recipe, wanted: set[str], finished: list[str]) -> dict[str, st
 
 
 def _settings(recipe: Recipe, stage: str, parent: str | None) -> dict[str, object]:
-    settings = asdict(getattr(recipe, stage)) | {"from": parent}
+    settings: dict[str, Any] = asdict(getattr(recipe, stage)) | {"from": parent}
     del settings["schedule"]["micro_batch"]  # it bounds memory, and may change when a run resumes
     return settings
 

@@ -27,6 +27,10 @@ def frechet(first: np.ndarray, second: np.ndarray) -> float:
     which is also exact with fewer samples than dimensions.
     """
     a, b = first.astype(np.float64), second.astype(np.float64)
-    root_a, root_b = (np.linalg.qr((x - x.mean(0)) / np.sqrt(len(x) - 1), mode="r") for x in (a, b))
+    root_a, root_b = _covariance_root(a), _covariance_root(b)
     spread = np.square(root_a).sum() + np.square(root_b).sum() - 2 * np.linalg.norm(root_a @ root_b.T, "nuc")
     return float(np.square(a.mean(0) - b.mean(0)).sum() + max(spread, 0.0))
+
+
+def _covariance_root(x: np.ndarray) -> np.ndarray:
+    return np.asarray(np.linalg.qr((x - x.mean(0)) / np.sqrt(len(x) - 1), mode="r"))

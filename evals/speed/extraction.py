@@ -40,8 +40,8 @@ def measure(options: Options) -> pd.DataFrame:
     folder = options.images or digits_root() / "photos"
     count = IMAGES["quick" if options.quick else "cpu" if device.type == "cpu" else "gpu"]
     (images,) = read_sources([folder])
-    plain = [row for row, path in enumerate(images.files or ()) if path.suffix.lower() in IMG_EXTENSIONS]
-    domain = _sample(images.take(plain), count)
+    listed = [row for row, path in enumerate(images.files or ()) if path.suffix.lower() in IMG_EXTENSIONS]
+    domain = _sample(images.take(listed), count)
     rows = []
     for name in (FINETUNE_BACKBONE, DEFAULT_BACKBONE):
         backbone = Backbone(name, 56 if options.quick else None).to(device)

@@ -142,6 +142,7 @@ class CriticDistillation(Task):
         fooling, judging, gaps = [], [], []
         maps = split_maps(fake, self.shapes), split_maps(real, self.shapes)
         for head, fake_map, real_map in zip(self.heads, *maps, strict=True):
+            assert isinstance(head, Head)
             gaps.append((fake_map.mean((2, 3)) - real_map.mean((2, 3))).float() * head.scale.flatten())
             # The critic's weights are constants in the field's loss, and the result is one in the critic's.
             fooling.append(-head.requires_grad_(False)(fake_map).mean())

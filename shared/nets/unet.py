@@ -143,7 +143,7 @@ class UNet(nn.Module):
             self.leave.extend(_smooth_tail(current, config))
         else:
             self.leave.extend([_conv(current, folded, 3, 1e-5), nn.PixelShuffle(config.patch)])
-        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.to(memory_format=torch.channels_last)
 
     def forward(self, x: Tensor, t: Tensor) -> Tensor:
         time = self.time(t)

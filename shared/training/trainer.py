@@ -53,7 +53,8 @@ class Trainer:
             fused=True,
         )
         self._rates = [group["lr"] for group in self.optimizer.param_groups]
-        self._weights, self._averages = list(task.model.parameters()), list(self.averaged.parameters())
+        self._weights: list[Tensor] = list(task.model.parameters())
+        self._averages: list[Tensor] = list(self.averaged.parameters())
         self._buffers = list(zip(task.model.buffers(), self.averaged.buffers(), strict=True))
         self._forward: Any = _distributed(task) if processes.count() > 1 else task
 
@@ -94,7 +95,7 @@ class Trainer:
                 with autocast(self.device, self.schedule.precision):
                     losses = self._forward(*part)
                 # DistributedDataParallel averages over the processes, and the shares already do.
-                (sum(losses.values()) * share * processes.count()).backward()
+                (torch.stack(list(losses.values())).sum() * share * processes.count()).backward()
             for name, loss in losses.items():
                 totals[name] += loss.detach() * share
         if processes.count() > 1:

@@ -1,0 +1,53 @@
+"""The built wheel, used from a folder outside the checkout."""
+
+import os
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import pytest
+from PIL import Image
+
+ROOT = Path(__file__).parents[1]
+PACKAGES = ("shared", "adapt", "translate", "evals", "demos")
+COMMANDS = """adapt.run adapt.apply translate.train translate.apply shared.generate demos.app demos.toy
+evals.table2 evals.adaptation evals.harm evals.translation evals.ablation evals.generation evals.speed"""
+
+
+@pytest.fixture(scope="module")
+def site(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("wheel")
+    subprocess.run(
+        [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", folder], cwd=ROOT, check=True
+    )
+    with zipfile.ZipFile(next(folder.glob("*.whl"))) as wheel:
+        wheel.extractall(folder / "site")
+    return folder / "site"
+
+
+def python(site, *words, cwd):
+    environment = os.environ | {"PYTHONPATH": str(site), "HF_HUB_OFFLINE": "1"}
+    return subprocess.run([sys.executable, *words], cwd=cwd, env=environment, capture_output=True, text=True)
+
+
+def test_the_wheel_has_every_template_and_model(site):
+    def files(root):
+        found = (path for package in PACKAGES for path in (root / package).rglob("[!.]*"))
+        return {path.relative_to(root) for path in found if path.is_file() and path.suffix != ".pyc"}
+
+    assert files(site) == files(ROOT)
+
+
+def test_the_bundled_model_works_offline(site, tmp_path):
+    cat = site / "demos/app/assets/chelsea.jpg"
+    done = python(site, "-m", "translate.apply", "cat2dog", cat, cwd=tmp_path)
+    assert done.returncode == 0, done.stderr
+    assert Image.open(tmp_path / "out/chelsea.png").size == (64, 64)
+
+
+@pytest.mark.parametrize("command", COMMANDS.split())
+def test_help_answers_without_loading_torch(site, tmp_path, command):
+    done = python(site, "-X", "importtime", "-m", command, "--help", cwd=tmp_path)
+    assert done.returncode == 0 and "usage" in done.stdout
+    assert "torch" not in {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
