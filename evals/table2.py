@@ -1,7 +1,6 @@
 """`python -m evals.table2`"""
 
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 import tyro
 
@@ -23,18 +22,18 @@ class Table2(Sweep):
     """Fine-tune the backbone on the sources, as the published rows do. It is the default on a GPU."""
     frozen: bool = False
     """Do not fine-tune, even on a GPU."""
-    out: Path = Path("runs/table2")
-    """The folder for records.jsonl, the tables and the plot."""
 
 
 def resolve(options: Table2) -> Table2:
     """Fill in the defaults that depend on the device and on whether the datasets hold images."""
+    from evals.adaptation.tasks import check_options
     from shared.data.datasets import open_dataset
     from shared.devices import choose_device
     from shared.errors import UserError
 
     if options.finetune and options.frozen:
         raise UserError("Choose one of --finetune and --frozen.")
+    check_options(options)
     on_gpu = choose_device(options.device).type != "cpu"
     paths = [
         path for name in options.dataset for path in open_dataset(name, options.data_root).paths.values()

@@ -6,6 +6,7 @@ import math
 from typing import Any, Literal
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 
 Metric = Literal["l2", "cosine"]
@@ -20,7 +21,8 @@ class NeighbourIndex:
     """An index over `points` (n, d), which may be memory-mapped.
 
     Up to `exact_up_to` points are searched exactly. More are split into about 2 sqrt(n) cells, of
-    which a query visits a fixed number, so a search of n queries is not quadratic in n.
+    which a query visits a fixed number, so a search of n queries is not quadratic in n. Those large
+    indexes go to the current GPU if there is one.
     """
 
     def __init__(self, points: NDArray[Any], metric: Metric = "l2", exact_up_to: int = EXACT_UP_TO) -> None:
@@ -39,7 +41,9 @@ class NeighbourIndex:
         for start in range(0, self.size, CHUNK_ROWS):
             index.add(self._prepared(points[start : start + CHUNK_ROWS]))
         self._index = index
-        self._gpu_index = faiss.index_cpu_to_all_gpus(index) if faiss.get_num_gpus() else None
+        self._gpu_index = None
+        if self.size > exact_up_to and faiss.get_num_gpus() and torch.cuda.is_available():
+            self._gpu_index = faiss.index_cpu_to_gpus_list(index, gpus=[torch.cuda.current_device()])
 
     def search(self, queries: NDArray[Any], k: int) -> tuple[NDArray[np.float32], NDArray[np.int64]]:
         """Distances and row numbers, each (m, min(k, n)), of the nearest points, nearest first.
@@ -53,7 +57,8 @@ class NeighbourIndex:
             chunk = slice(start, start + CHUNK_ROWS)
             squared[chunk], rows[chunk] = self._search(self._prepared(queries[chunk]), k)
         squared = np.maximum(squared, 0)
-        return (squared / 2 if self.metric == "cosine" else np.sqrt(squared)), rows
+        distances = squared / 2 if self.metric == "cosine" else np.sqrt(squared)
+        return distances.astype(np.float32, copy=False), rows
 
     def _search(self, queries: NDArray[np.float32], k: int) -> tuple[NDArray[Any], NDArray[Any]]:
         import faiss

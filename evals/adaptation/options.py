@@ -39,5 +39,5 @@ class Sweep(Data):
     """Fine-tune the backbone on each task's sources, by DomainBed's recipe. Meant for a GPU."""
     finetune_steps: int | None = None
     """Fine-tune for this many steps instead of 5,001."""
-    out: Path = Path("runs/adaptation")
-    """The folder for records.jsonl, the tables and the plot."""
+    out: Path | None = None
+    """The folder for records.jsonl, the tables and the plot. By default one under runs/adaptation."""

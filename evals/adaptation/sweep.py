@@ -1,7 +1,9 @@
 """Running a sweep, and writing its tables."""
 
+import re
 from collections.abc import Iterator
 from functools import lru_cache, partial
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
@@ -11,10 +13,10 @@ from adapt.finetune import STEPS as FINETUNE_STEPS
 from evals.adaptation.options import Data, Sweep
 from evals.adaptation.plot import gains_figure
 from evals.adaptation.published import published_figures
-from evals.adaptation.records import Records
+from evals.adaptation.records import Records, open_records
 from evals.adaptation.scoring import Scorer
 from evals.adaptation.tables import as_latex, as_markdown, as_text, summarise
-from evals.adaptation.tasks import Suite, Task
+from evals.adaptation.tasks import Suite, Task, check_options
 from shared import processes
 from shared.cli import log, require_positive
 from shared.data.cache import cache_key
@@ -32,34 +34,47 @@ def run_sweep(options: Sweep) -> pd.DataFrame:
     if options.finetune_steps is not None and not options.finetune:
         raise UserError("--finetune-steps needs --finetune.")
     suites = open_suites(options, options.finetune)
-    records = Records(options.out)
-    tables = []
-    for suite in suites:
-        scores = pd.DataFrame(
-            row for task in suite.tasks for row in _score_task(suite, task, options, records)
-        )
-        table = pd.concat([summarise(scores), published_figures(suite, options.protocol)])
-        tables.append(table.assign(**_description(suite, options)))
-    table = pd.concat(tables, ignore_index=True)
-
-    def write() -> None:
-        write_csv(options.out / "table.csv", table.round(3))
-        write_text(options.out / "table.md", as_markdown(table))
-        write_text(options.out / "table.tex", as_latex(table))
-        save_figure(options.out / "plot.png", gains_figure(table))
-
-    processes.on_main(write)
+    folder = _output_folder(options)
+    with open_records(folder) as records:
+        table = pd.concat([_table(suite, options, records) for suite in suites], ignore_index=True)
+        processes.on_main(lambda: _write(folder, table))
+    log.info(f"Records, tables (Markdown, CSV, LaTeX) and plot: {folder}")
     return table
 
 
 def report_sweep(options: Sweep) -> None:
     table = run_sweep(options)
     if processes.is_main():
-        print(f"\n{as_text(table)}\nRecords, tables (Markdown, CSV, LaTeX) and plot: {options.out}")
+        print(f"\n{as_text(table)}")
+
+
+def _output_folder(options: Sweep) -> Path:
+    """--out, or a folder of its own for each choice of data, protocol and backbone."""
+    if options.out is not None:
+        return options.out
+    names = "-".join(re.sub(r"\W+", "_", Path(name).name)[:20] for name in options.dataset[:3])
+    key = cache_key(
+        options.dataset, options.data_root, options.backbone, options.image_size, options.finetune
+    )
+    return Path("runs", "adaptation", f"{names}-{options.protocol}-{key[:6]}")
+
+
+def _table(suite: Suite, options: Sweep, records: Records) -> pd.DataFrame:
+    scores = pd.DataFrame(row for task in suite.tasks for row in _score_task(suite, task, options, records))
+    table = pd.concat([summarise(scores), published_figures(suite, options.protocol)])
+    return table.assign(**_description(suite, options))
+
+
+def _write(folder: Path, table: pd.DataFrame) -> None:
+    write_csv(folder / "table.csv", table.round(3))
+    write_text(folder / "table.md", as_markdown(table))
+    write_text(folder / "table.tex", as_latex(table))
+    save_figure(folder / "plot.png", gains_figure(table))
 
 
 def open_suites(options: Data, tuned: bool = False) -> list[Suite]:
     """All datasets are opened first, so that a mistake in the last is found before the first is run."""
+    check_options(options)
     suites = [Suite(name, options, tuned) for name in dict.fromkeys(options.dataset)]
     if not suites or len({suite.name for suite in suites}) < len(suites):
         raise UserError("--dataset needs one or more datasets with different names.")
@@ -71,12 +86,14 @@ def _score_task(suite: Suite, task: Task, options: Sweep, records: Records) -> I
     def scorer(backbone_seed: int | None) -> Scorer:
         if backbone_seed is None:
             return Scorer(suite.frozen(task), options.device)
-        features = suite.finetuned(task, backbone_seed, options.finetune_steps, options.out / "backbones")
+        features = suite.finetuned(
+            task, backbone_seed, options.finetune_steps, records.path.parent / "backbones"
+        )
         return Scorer(features, options.device)
 
     def compute(settings: dict[str, Any], seed: int) -> dict[str, float]:
         log.info(f"{suite.name}, {task.name}, seed {seed}: {settings['method']}")
-        checkpoints = options.out / "checkpoints" / cache_key(settings)
+        checkpoints = records.path.parent / "checkpoints" / cache_key(settings)
         return scorer(seed if options.finetune else None).score(
             settings["method"], seed, settings["steps"], checkpoints
         )

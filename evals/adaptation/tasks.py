@@ -14,7 +14,7 @@ from evals.adaptation.options import Data
 from shared.cli import require_positive
 from shared.data import digits
 from shared.data.cache import cache_key
-from shared.data.datasets import open_dataset
+from shared.data.datasets import BENCHMARKS, benchmark_name, is_tree, open_dataset
 from shared.data.domain import UNLABELLED, Domain, check_widths, merge
 from shared.data.features import Extractor
 from shared.data.images import report_skipped
@@ -47,13 +47,22 @@ class Features:
     test: Domain | None
 
 
+def check_options(options: Data) -> None:
+    """Refuse what can be refused before a download."""
+    require_positive(image_size=options.image_size)
+    if not options.seeds or min(options.seeds) < 0:
+        raise UserError("--seeds needs one or more numbers from 0 up.")
+    for name in (benchmark_name(name) for name in options.dataset if not is_tree(name)):
+        for target in options.targets:
+            match_name(target, BENCHMARKS[name].domains, f"{name} domain")
+        if options.backbone is not None and options.data_root is None:
+            full_name(options.backbone)
+
+
 class Suite:
     """One dataset under one protocol. Making it refuses bad input, and extracts nothing yet."""
 
     def __init__(self, name: str, options: Data, tuned: bool = False) -> None:
-        require_positive(image_size=options.image_size)
-        if not options.seeds or min(options.seeds) < 0:
-            raise UserError("--seeds needs one or more numbers from 0 up.")
         self.device = choose_device(options.device)
         self.dataset = open_dataset(name, options.data_root)
         self.name, domains = self.dataset.name, self.dataset.domains

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from evals.adaptation.records import Records
+from evals.adaptation.records import Records, open_records
 from evals.adaptation.scoring import Scorer, accuracy
 from evals.adaptation.sweep import open_suites
 from evals.adaptation.tasks import Suite, Task
@@ -26,10 +26,12 @@ def run_benchmark(options: Options) -> pd.DataFrame:
     """One row for each task, case and seed, as harm.csv holds them."""
     if not options.dataset:
         options = replace(options, dataset=("digits",), protocol="pairs")
-    suites, records = open_suites(options), Records(options.out)
-    table = pd.DataFrame(
-        row for suite in suites for task in suite.tasks for row in _run(suite, task, options, records)
-    )
+    suites = open_suites(options)
+    with open_records(options.out) as records:
+        rows = [
+            row for suite in suites for task in suite.tasks for row in _run(suite, task, options, records)
+        ]
+    table = pd.DataFrame(rows)
     table["gain"] = table.adapted - table.source_only
     processes.on_main(lambda: write_csv(options.out / "harm.csv", table.drop(columns="data").round(2)))
     return table

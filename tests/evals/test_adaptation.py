@@ -10,6 +10,7 @@ from PIL import Image
 from evals import table2
 from evals.adaptation import __main__ as command
 from evals.adaptation.options import Data, Sweep
+from evals.adaptation.records import open_records
 from evals.adaptation.scoring import ROWS, Scorer
 from evals.adaptation.sweep import run_sweep
 from evals.adaptation.tables import MEAN, summarise
@@ -77,6 +78,8 @@ def test_a_sweep_restarts_where_it_stopped_and_notices_new_data(tmp_path, monkey
     write_features(folder, ["b"], rows=33)
     run_sweep(options)
     assert len(calls) == 9
+    with open_records(tmp_path), pytest.raises(UserError, match="Another process"):
+        run_sweep(options)
 
 
 def test_the_error_is_that_of_the_mean_over_seeds():

@@ -49,10 +49,10 @@ def test_shares_are_estimated_and_absent_classes_stay_reachable(seed, shifted):
 def test_it_stays_put_without_evidence(shifted):
     source, labels, target, _ = shifted(rows=400)
     rng = np.random.default_rng(0)
-    backgrounds = 4 * rng.normal(size=(3, 48))
+    backgrounds = 2 * rng.normal(size=(20, 48))
     span = np.linalg.qr(np.stack([source[labels == name].mean(0) for name in set(labels)], axis=1))[0]
-    cluttered = 0.4 * target + 0.5 * rng.normal(size=target.shape)
-    cluttered += (backgrounds - backgrounds @ span @ span.T)[rng.integers(3, size=400)]
+    cluttered = 0.1 * target + 0.3 * rng.normal(size=target.shape)
+    cluttered += (backgrounds - backgrounds @ span @ span.T)[rng.integers(20, size=400)]
     targets = {
         "too small": np.tile(target[:40], (5, 1)),
         "looks like the source": source[200:],
