@@ -66,6 +66,16 @@ def read_problem(settings: Settings) -> Problem:
     return Problem(sources, target, backbone, config)
 
 
+def choose_backbone(
+    dataset: str | None, tuned: bool, name: str | None, size: int | None
+) -> tuple[str, int | None]:
+    """The backbone's name and image size, with defaults for those that were not given."""
+    if dataset != "digits":
+        return name or (FINETUNE_BACKBONE if tuned else DEFAULT_BACKBONE), size
+    name = name or DIGITS_BACKBONE
+    return name, size or (digits.SIZE if takes_any_size(name) else None)
+
+
 def _from_paths(settings: Settings) -> tuple[Settings, list[Domain], Domain]:
     if not settings.source or settings.target is None:
         raise UserError("Give both --source and --target, or a --dataset and its --target domain.")
@@ -125,12 +135,9 @@ def _backbone(settings: Settings, domains: list[Domain]) -> Backbone | None:
             "name the model that made the features with --backbone."
         )
 
-    usual = FINETUNE_BACKBONE if settings.finetune else DEFAULT_BACKBONE
-    name, size = settings.backbone or usual, settings.image_size
-    if settings.dataset == "digits":
-        name = settings.backbone or DIGITS_BACKBONE
-        size = size or (digits.SIZE if takes_any_size(name) else None)
-    backbone = Backbone(name, size)
+    backbone = Backbone(
+        *choose_backbone(settings.dataset, settings.finetune, settings.backbone, settings.image_size)
+    )
     if stored and stored[0].matrix.shape[1] != backbone.width:
         raise UserError(
             f"The features in {stored[0].name} have width {stored[0].matrix.shape[1]}, "

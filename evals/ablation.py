@@ -12,9 +12,9 @@ class Options:
 
     pair: str = "cat2dog"
     data_root: str | None = None
-    seconds: float = 150
+    seconds: float = 240
     """The training time of each whole recipe."""
-    limit: int = 200
+    limit: int = 100
     """The most held-out images to score."""
     out: Path = Path("runs/ablation")
     seed: int = 0

@@ -52,6 +52,8 @@ class DistillStage:
     loss: DistillLoss
     pairs: Pairs
     critic: CriticConfig
+    leash_from: int
+    """The critic's step from which results may drift no further from their inputs."""
 
 
 @dataclass(frozen=True)
@@ -114,7 +116,7 @@ CPU = Recipe(
     ),
     distill=DistillStage(
         Schedule(
-            12_000,
+            7000,
             8,
             5e-4,
             _ADVERSARIAL,
@@ -127,6 +129,7 @@ CPU = Recipe(
         "critic",
         Pairs(2048, 4),
         CriticConfig((Eye(_CONVNEXT, 96, (0, 1, 2)), Eye(_DEIT, 128, (3, 7))), bank=3200),
+        leash_from=6000,
     ),
 )
 
@@ -145,6 +148,7 @@ GPU = Recipe(
         "critic",
         Pairs(10_000, 8),
         CriticConfig((Eye(_CONVNEXT, 256, (0, 1, 2, 3)), Eye(_DEIT, 224, (2, 5, 8, 11)))),
+        leash_from=10_000,
     ),
 )
 
@@ -157,7 +161,7 @@ PAPER = Recipe(
     classifier=ClassifierStage(Schedule(1000, 16, 1e-4, shape="cosine"), "efficientnet_b0.ra_in1k", 224),
     flow=FlowStage(_PAPER, 1.0, 4, "independent", epochs=1000),
     reflow=ReflowStage(_PAPER, Pairs(5000, 100)),
-    distill=DistillStage(_PAPER, "lpips", Pairs(5000, 100), GPU.distill.critic),
+    distill=replace(GPU.distill, schedule=_PAPER, loss="lpips", pairs=Pairs(5000, 100)),
 )
 
 PRESETS = {"cpu": CPU, "gpu": GPU, "paper": PAPER}

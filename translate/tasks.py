@@ -52,7 +52,7 @@ class Tasks:
                 self.device,
                 last.schedule.precision,
                 self.seed,
-                leash_from=last.schedule.steps // 2,
+                leash_from=last.leash_from,
             )
         objective: Objective = EndPointObjective(LPIPS()) if last.loss == "lpips" else squared_error
         return distil(field, own_pairs(last.pairs), objective=objective)

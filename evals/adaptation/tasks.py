@@ -9,10 +9,9 @@ from typing import Literal
 import numpy as np
 
 from adapt.finetune import finetune
-from adapt.settings import DEFAULT_BACKBONE, DIGITS_BACKBONE, FINETUNE_BACKBONE
+from adapt.problem import choose_backbone
 from evals.adaptation.options import Data
 from shared.cli import require_positive
-from shared.data import digits
 from shared.data.cache import cache_key
 from shared.data.datasets import BENCHMARKS, benchmark_name, is_tree, open_dataset
 from shared.data.domain import UNLABELLED, Domain, check_widths, merge
@@ -22,7 +21,7 @@ from shared.data.inputs import labelled_sources
 from shared.data.names import match_name
 from shared.devices import choose_device
 from shared.errors import UserError
-from shared.nets.backbones import Backbone, full_name, takes_any_size
+from shared.nets.backbones import Backbone, full_name
 from shared.runs.folder import Run
 
 Split = Literal["train", "test"] | None
@@ -85,11 +84,9 @@ class Suite:
         if stored and (tuned or len(stored) < len(everything)):
             need = "--finetune needs images" if tuned else "A sweep needs only images or only features"
             raise UserError(f"{need}, and {stored[0]} holds features.")
-        self.stored, self.size = bool(stored), options.image_size
-        usual = DIGITS_BACKBONE if self.name == "digits" else FINETUNE_BACKBONE if tuned else DEFAULT_BACKBONE
-        self.backbone = (options.backbone or "unnamed") if stored else full_name(options.backbone or usual)
-        if self.name == "digits" and self.size is None and takes_any_size(self.backbone):
-            self.size = digits.SIZE
+        self.stored = bool(stored)
+        backbone, self.size = choose_backbone(self.name, tuned, options.backbone, options.image_size)
+        self.backbone = (options.backbone or "unnamed") if stored else full_name(backbone)
 
     def frozen(self, task: Task) -> Features:
         return self._features(task, None if self.stored else self._extractor)

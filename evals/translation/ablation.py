@@ -1,4 +1,4 @@
-"""What each part of the translation recipe earns, at equal training time and 32 px."""
+"""What each part of the translation recipe earns, in the cpu preset at equal training time."""
 
 import json
 from dataclasses import asdict, dataclass, replace
@@ -13,7 +13,7 @@ from evals.metrics.judges import Dino
 from evals.translation.samples import Samples, held_out
 from evals.translation.scores import gap_closed
 from shared.data.batches import to_pixels
-from shared.devices import choose_device
+from shared.devices import autocast, choose_device
 from shared.flow.measures import straightness
 from shared.flow.solvers import solve
 from shared.runs.atomic import write_json
@@ -27,7 +27,7 @@ from translate.timing import quickest, trial_tasks, trial_trainer
 
 SHARES = {"flow": 0.3, "reflow": 0.1, "distill": 0.6}
 """How a whole recipe's time is divided. Training h and making reflow's pairs come on top."""
-_STRAIGHTNESS_IMAGES = 32
+_STRAIGHTNESS_IMAGES = 16
 
 
 @dataclass(frozen=True)
@@ -38,11 +38,9 @@ class Variant:
 
 def variants() -> dict[str, Variant]:
     """Whole recipes, then the default's first flow with one setting changed."""
-    cpu = recipes.PRESETS["cpu"]
-    critic = cpu.distill.critic
-    eyes = tuple(replace(eye, size=min(eye.size, 64)) for eye in critic.eyes)
-    base = replace(cpu, size=min(32, cpu.size)).with_stage("classifier", size=32)
-    base = base.with_stage("distill", critic=replace(critic, eyes=eyes, bank=min(critic.bank, 1600)))
+    base = recipes.PRESETS["cpu"]
+    critic = base.distill.critic
+    base = base.with_stage("distill", critic=replace(critic, bank=min(critic.bank, 800)))
     settings = {f"layer {n}": base.with_stage("flow", layer=n) for n in (1, 2, 4)}
     settings |= {
         f"{c} pairs": base.with_stage("flow", coupling=c) for c in ("independent", "minibatch", "plan")
@@ -108,11 +106,12 @@ def _step_seconds(out: Path, recipe: Recipe, stage: str, device: torch.device) -
 
 def _score(translator: Translator, samples: Samples, dino: Dino) -> dict[str, object]:
     assert samples.real is not None
-    inputs, start = samples.inputs, translator.start(samples.inputs)
+    field, inputs, start = translator.field, samples.inputs, translator.start(samples.inputs)
     row = {"stage": translator.stage, "updates": translator.run.stages[translator.stage]["schedule"]["steps"]}
     for steps in (1, 100):
-        outputs = np.concatenate([to_pixels(solve(translator.field, x, steps).end) for x in start.split(64)])
+        with autocast(translator.device, "fastest"):
+            outputs = np.concatenate([to_pixels(solve(field, x, steps).end) for x in start.split(32)])
         row[f"gap closed, {steps}"] = gap_closed(*map(dino.features, (outputs, inputs, samples.real)))
         row[f"PSNR, {steps}"] = identity_scores(inputs, outputs)["psnr"]
         row[f"re-id, {steps}"] = reidentification(inputs, outputs)
-    return row | {"straightness": straightness(translator.field, start[:_STRAIGHTNESS_IMAGES])}
+    return row | {"straightness": straightness(field, start[:_STRAIGHTNESS_IMAGES])}

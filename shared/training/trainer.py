@@ -63,7 +63,14 @@ class Trainer:
         batch = self.task.draw(self.schedule.batch, seeds.generator(self.seed, "draw", self.done))
         self.optimizer.zero_grad()
         with seeds.seeded(self.seed, "dropout", self.done, processes.rank(), device=self.device):
-            losses = self._backward(batch)
+            try:
+                losses = self._backward(batch)
+            except torch.OutOfMemoryError as error:
+                rows = self.schedule.micro_batch or len(batch[0][processes.share(self.schedule.batch)])
+                raise UserError(
+                    f"{self.device} ran out of memory with {rows} rows in one pass. "
+                    "Lower --micro-batch, where the command has it, or use smaller images."
+                ) from error
         finite = torch.stack(list(losses.values())).isfinite().all()
         for group, rate in zip(self.optimizer.param_groups, self._rates, strict=True):
             group["lr"] = rate * self.schedule.rate_factor(self.done)

@@ -101,6 +101,16 @@ def test_nan_stops_the_run_and_keeps_the_last_good_state(run):
     assert all(tensor.isfinite().all() for tensor in state.values())
 
 
+def test_running_out_of_memory_names_the_remedy():
+    def exhaust(*_):
+        raise torch.OutOfMemoryError
+
+    greedy = task()
+    greedy.register_forward_pre_hook(exhaust)
+    with pytest.raises(UserError, match="6 rows in one pass. Lower --micro-batch"):
+        Trainer(greedy, SCHEDULE, CPU).step()
+
+
 def test_micro_batches_give_the_whole_batchs_gradient():
     whole, parts = (Trainer(task(0.0), replace(SCHEDULE, micro_batch=rows), CPU) for rows in (None, 4))
     assert whole.step() == pytest.approx(parts.step())
