@@ -72,7 +72,8 @@ def test_interrupted_pairs_and_training_resume_to_the_same_weights(trained, tmp_
         def wrapped(*arguments):
             calls.append(None)
             if len(calls) == 2:
-                signal.raise_signal(signal.SIGINT)
+                handler = signal.getsignal(signal.SIGINT)  # a background job starts with it ignored
+                (handler if callable(handler) else signal.default_int_handler)(signal.SIGINT, None)
             return original(*arguments)
 
         monkeypatch.setattr(owner, name, wrapped)
@@ -107,10 +108,10 @@ def test_one_step_distillation_of_a_curved_flow_lowers_lpips(images, tmp_path):
 
 def test_a_sample_depends_on_its_seed_alone(trained, tmp_path):
     command("sample", trained, "--count", 10, "--guesses", "--out", tmp_path)
-    alone = open_run(trained).sample([7])[0]
+    alone = open_run(trained, stage="reflow-2").sample([7])[0]
     assert np.abs(picture(tmp_path / "samples" / "seed-000007.png") - alone).max() <= 1
     assert picture(tmp_path / "samples.png").shape == (18, 78, 3)
-    assert picture(tmp_path / "guesses.png").shape == (78, 28, 3)
+    assert picture(tmp_path / "guesses.png").shape == (78, 78, 3)
 
 
 @pytest.mark.parametrize(("flags", "stage"), [((), "reflow-2-distill-2"), (("--steps", 3), "reflow-2")])
