@@ -1,5 +1,6 @@
 """The intermediate maps of a pretrained network, for Eq. 20 and for the critic."""
 
+import logging
 import math
 from collections.abc import Sequence
 
@@ -9,6 +10,9 @@ from torch import Tensor, nn
 
 from shared.errors import UserError
 from shared.nets.backbones import Normalise, pretrained_model
+
+# timm warns about the weights of the head, which a model without its head does not need.
+logging.getLogger("timm.models._builder").addFilter(lambda record: "Unexpected keys" not in str(record.msg))
 
 
 class FeatureMaps(nn.Module):
