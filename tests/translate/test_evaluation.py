@@ -98,6 +98,6 @@ def test_the_bundled_model_makes_dogs_that_keep_their_cats(kit):
     samples = held_out(translator.run, 100, str(kit / "afhq")).with_outputs(translator, None, "euler", 0)
     (outputs,) = samples.outputs.values()
     features = map(Dino(translator.device).features, (outputs, samples.inputs, samples.real))
-    assert gap_closed(*features) > 0.7
+    assert gap_closed(*features) >= 0.75
     assert identity_scores(samples.inputs, outputs)["psnr"] >= 17
     assert reidentification(samples.inputs, outputs) >= 95
