@@ -77,9 +77,14 @@ def _skada(name: str, source: np.ndarray, labels: np.ndarray, target: np.ndarray
     """skada moves the source, so the classifier is trained afterwards."""
     import skada
 
-    options = {"n_components": min(128, *source.shape, len(target))} if name.startswith("Subspace") else {}
+    settings: dict[str, dict[str, Any]] = {
+        "SubspaceAlignmentAdapter": {"n_components": min(128, *source.shape, len(target))},
+        # Its default ridge gives NaN with fewer rows than features.
+        "LinearOTMappingAdapter": {"reg": float(source.var(axis=0).mean())},
+    }
     domains = np.repeat([1, -1], [len(source), len(target)])
-    moved = getattr(skada, name)(**options).fit_transform(np.vstack([source, target]), sample_domain=domains)
+    adapter = getattr(skada, name)(**settings.get(name, {}))
+    moved = adapter.fit_transform(np.vstack([source, target]), sample_domain=domains)
     return SourceClassifier().fit(moved[domains > 0], labels).predict(moved[domains < 0])
 
 
