@@ -5,6 +5,7 @@ in the same order, and all must see the same run folder.
 """
 
 import atexit
+import gc
 import os
 from collections.abc import Callable
 from datetime import timedelta
@@ -35,13 +36,22 @@ def is_main() -> bool:
 @cache
 def connect() -> None:
     """Join the other processes. The time-out allows for one of them downloading a dataset."""
+    # Imported any later, this module would hold the group for ever in its default arguments.
+    import torch.distributed.nn
     from accelerate import PartialState
 
     gpus = torch.cuda.is_available() and dist.is_nccl_available()
     # Gloo beside NCCL serves `--device cpu`, and lets `gather` pass objects without stalling a GPU.
     backend = "cuda:nccl,cpu:gloo" if gpus else "gloo"
-    state = PartialState(cpu=not gpus, backend=backend, timeout=timedelta(hours=12))
-    atexit.register(state.destroy_process_group)
+    PartialState(cpu=not gpus, backend=backend, timeout=timedelta(hours=12))
+    atexit.register(_disconnect)
+
+
+def _disconnect() -> None:
+    """Free the group, which ends Gloo's threads. One that outlives the interpreter can abort the process."""
+    gc.collect()  # finished trainers still refer to the group
+    if dist.is_initialized():
+        dist.destroy_process_group()
 
 
 def share(size: int) -> slice:

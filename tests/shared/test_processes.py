@@ -80,6 +80,12 @@ def test_one_process_writes_and_speaks_and_both_hear_a_refusal(two):
     assert "other settings" in two.first["refusal"] and two.second["refusal"] == two.first["refusal"]
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_no_thread_is_left_to_abort_the_exit(two):
+    assert two.first["threads"] and two.messages.count("Gloo threads at exit") == 2
+    assert two.messages.splitlines().count("0 Gloo threads at exit") == 2
+
+
 def test_a_run_resumes_on_another_number_of_processes(one, two):
     assert len(two.first["resumed"] + two.second["resumed"]) == 7 * 7
     assert_same_training(two.root / "begun-by-one", one.root / "whole")

@@ -1,5 +1,6 @@
 """The work that `test_processes.py` does in one process, and through a launcher in two."""
 
+import atexit
 import json
 import os
 import signal
@@ -73,7 +74,14 @@ def refusal(folder):
         return str(error)
 
 
+def gloo_threads():
+    names = [path.read_text() for path in Path("/proc/self/task").glob("*/comm")]
+    return sum("gloo" in name for name in names)
+
+
 def work(root):
+    # Registered first, so it runs after every other exit handler.
+    atexit.register(lambda: os.write(2, f"{gloo_threads()} Gloo threads at exit\n".encode()))
     written = []
 
     def watch(event, arguments):
@@ -90,6 +98,7 @@ def work(root):
     fit(root / "begun-by-two", stop_at=5)
     generate_in_stages(root / "generation", root / "images")
     report["refusal"] = refusal(root / "whole")
+    report["threads"] = gloo_threads()
     reports = processes.gather(report)
     if processes.is_main():
         (root / "reports.json").write_text(json.dumps(reports))
