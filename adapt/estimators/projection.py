@@ -23,6 +23,10 @@ class Projection:
     root: bool = False
     unit: bool = False
 
+    def __post_init__(self) -> None:
+        # The layout affects rounding, and this is the one that a saved projection comes back in.
+        object.__setattr__(self, "matrix", self.matrix.contiguous())
+
     def __call__(self, x: Tensor) -> Tensor:
         return torch.addmm(self.offset, _prepare(x, self.root, self.unit), self.matrix)
 
