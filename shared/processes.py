@@ -12,7 +12,6 @@ from datetime import timedelta
 from functools import cache
 from typing import Any, TypeVar
 
-import torch
 import torch.distributed as dist
 
 from shared.errors import UserError

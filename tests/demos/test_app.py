@@ -1,7 +1,5 @@
 """The demo as a visitor meets it: one real server, driven by headless Chromium."""
 
-import base64
-import io
 import json
 import os
 import re
@@ -30,12 +28,24 @@ from shared.data.pixels import read_square
 from shared.generate.editing import edit, stitch
 from shared.generate.opening import open_run
 from shared.reports.pages import data_uri
+from tests.demos.browsing import (
+    assert_shows,
+    await_translation,
+    choose,
+    control,
+    open_tab,
+    picture,
+    press,
+    slide,
+    translate,
+    upload,
+)
 from translate.model import Translator
 
 ROOT = Path(__file__).parents[2]
 FIXTURES = ROOT / "tests" / "fixtures"
 MARKUP = "<img src=x id=injected>${1+1}{{t}}**a**"
-PATIENCE = 300_000
+PATIENCE = 120_000
 COPY = """async (uri) => {
   const picture = await (await fetch(uri)).blob();
   await navigator.clipboard.write([new ClipboardItem({ "image/png": picture })]);
@@ -128,54 +138,6 @@ def photo(path, seed):
     exif[274] = 6
     Image.fromarray(colours).resize((800, 600)).save(path, exif=exif)
     return path
-
-
-def upload(page, box, path):
-    if (clear := page.locator(f"#{box}").get_by_label("Remove Image")).count():
-        clear.click()
-    page.locator(f"#{box} input[type=file]").first.set_input_files(path)
-
-
-def translate(page, path):
-    upload(page, "translate-upload", path)
-    await_translation(page, path.stem)
-
-
-def await_translation(page, stem):
-    expect(page.get_by_text("Download the PNG")).to_have_attribute("download", f"{stem}-translated.png")
-
-
-def open_tab(page, name):
-    page.get_by_role("tab", name=name).click()
-
-
-def press(page, name):
-    page.get_by_role("button", name=name, exact=True).click()
-
-
-def control(page, label):
-    return page.get_by_label(label, exact=True).locator("visible=true")
-
-
-def choose(page, label, option):
-    control(page, label).click()
-    page.get_by_role("option", name=option).click()
-
-
-def slide(page, label, value):
-    box = control(page, f"number input for {label}")
-    box.fill(str(value))
-    box.blur()
-
-
-def picture(page, description):
-    source = page.get_by_alt_text(description).get_attribute("src")
-    return Image.open(io.BytesIO(base64.b64decode(source.split(",")[1])))
-
-
-def assert_shows(page, description, pixels):
-    """Within one grey level, as another process may round differently."""
-    np.testing.assert_allclose(np.asarray(picture(page, description), int), pixels, atol=1)
 
 
 def test_an_upload_shows_the_librarys_translation(page, cat2dog, tmp_path):
@@ -291,10 +253,10 @@ def test_adapt_opens_a_run_and_explains_an_upload(page, home):
 def test_adapt_opens_unlabelled_features_from_the_keyboard(page):
     open_tab(page, "Adapt")
     control(page, "Or open a run").click()
-    for _ in range(3):
-        page.keyboard.press("ArrowDown")
-        if "active" in page.get_by_role("option", name="unlabelled").get_attribute("class"):
-            break
+    last = page.get_by_role("option", name="unlabelled")
+    expect(last).to_be_visible()
+    page.keyboard.press("End")
+    expect(last).to_contain_class("active")
     page.keyboard.press("Enter")
     expect(page.locator("#adapt-summary")).to_contain_text("no labels")
     expect(page.locator("#adapt-summary")).not_to_contain_text("accuracy before")

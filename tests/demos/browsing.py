@@ -1,0 +1,56 @@
+"""What a visitor does on the demo's page, and what the page shows."""
+
+import base64
+import io
+
+import numpy as np
+from PIL import Image
+from playwright.sync_api import expect
+
+
+def upload(page, box, path):
+    if (clear := page.locator(f"#{box}").get_by_label("Remove Image")).count():
+        clear.click()
+    page.locator(f"#{box} input[type=file]").first.set_input_files(path)
+
+
+def translate(page, path):
+    upload(page, "translate-upload", path)
+    await_translation(page, path.stem)
+
+
+def await_translation(page, stem):
+    expect(page.get_by_text("Download the PNG")).to_have_attribute("download", f"{stem}-translated.png")
+
+
+def open_tab(page, name):
+    page.get_by_role("tab", name=name).click()
+
+
+def press(page, name):
+    page.get_by_role("button", name=name, exact=True).click()
+
+
+def control(page, label):
+    return page.get_by_label(label, exact=True).locator("visible=true")
+
+
+def choose(page, label, option):
+    control(page, label).click()
+    page.get_by_role("option", name=option).click()
+
+
+def slide(page, label, value):
+    box = control(page, f"number input for {label}")
+    box.fill(str(value))
+    box.blur()
+
+
+def picture(page, description):
+    source = page.get_by_alt_text(description).get_attribute("src")
+    return Image.open(io.BytesIO(base64.b64decode(source.split(",")[1])))
+
+
+def assert_shows(page, description, pixels):
+    """Within one grey level, as another process may round differently."""
+    np.testing.assert_allclose(np.asarray(picture(page, description), int), pixels, atol=1)
