@@ -6,12 +6,14 @@ in the same order, and all must see the same run folder.
 
 import atexit
 import gc
+import importlib
 import os
 from collections.abc import Callable
 from datetime import timedelta
 from functools import cache
 from typing import Any, TypeVar
 
+import torch
 import torch.distributed as dist
 
 from shared.errors import UserError
@@ -35,10 +37,10 @@ def is_main() -> bool:
 @cache
 def connect() -> None:
     """Join the other processes. The time-out allows for one of them downloading a dataset."""
-    # Imported any later, this module would hold the group for ever in its default arguments.
-    import torch.distributed.nn
     from accelerate import PartialState
 
+    # Imported any later, this module would hold the group for ever in its default arguments.
+    importlib.import_module("torch.distributed.nn")
     gpus = torch.cuda.is_available() and dist.is_nccl_available()
     # Gloo beside NCCL serves `--device cpu`, and lets `gather` pass objects without stalling a GPU.
     backend = "cuda:nccl,cpu:gloo" if gpus else "gloo"
