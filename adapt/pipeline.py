@@ -50,13 +50,16 @@ def run_adaptation(settings: Settings, on_progress: OnProgress = lambda done, wh
     problem = read_problem(settings)
     with Run.start(settings.out or _default_folder(problem.config), KIND, problem.config) as run:
         source, target = _extract(problem, settings, run, device, on_progress)
+        del problem  # its features would stay in memory beside their copies
         report_skipped(source.skipped + target.skipped)
-        source, shuffled_target = _in_content_order(source), _in_content_order(target)
+        source = source.take(_content_order(source))
+        order = _content_order(target)
+        target = target.take(order)
         on_progress(0.6, "Fitting")
-        _fit(source, shuffled_target.matrix, settings, run)
+        _fit(source, target.matrix, settings, run)
         on_progress(0.85, "Writing the report")
         model = AdaptedModel(run.folder, settings.device)
-        processes.on_main(lambda: _write_outputs(model, source, target, shuffled_target))
+        processes.on_main(lambda: _write_outputs(model, source, target, order))
     on_progress(1.0, "Done")
     return model
 
@@ -93,13 +96,13 @@ def _extract(
     return merge(domains[:-1]), domains[-1]
 
 
-def _in_content_order(domain: Domain) -> Domain:
-    """Rows ordered by a hash of their features.
+def _content_order(domain: Domain) -> list[int]:
+    """The rows' numbers, ordered by a hash of their features.
 
     The order of a folder follows its class names, which would let labels and file names into the fit.
     """
     keys = [_digest(row) for row in domain.matrix]
-    return domain.take(sorted(range(len(domain)), key=keys.__getitem__))
+    return sorted(range(len(domain)), key=keys.__getitem__)
 
 
 def _digest(array: np.ndarray) -> str:
@@ -137,7 +140,8 @@ def _fit(source: Domain, target: np.ndarray, settings: Settings, run: Run) -> No
     processes.on_main(save)
 
 
-def _write_outputs(model: AdaptedModel, source: Domain, target: Domain, shuffled_target: Domain) -> None:
+def _write_outputs(model: AdaptedModel, source: Domain, target: Domain, order: list[int]) -> None:
+    """Row i of ``target`` is row ``order[i]`` of the user's input."""
     folder, config = model.run.folder, model.run.config
     before, after = model.predict(target, adapted=False), model.predict(target)
     scores = score(
@@ -164,7 +168,7 @@ def _write_outputs(model: AdaptedModel, source: Domain, target: Domain, shuffled
         "decision": asdict(model.adapter.decision_),
         "skipped": [asdict(entry) for entry in skipped],
     }
-    write_csv(folder / "predictions.csv", after)
-    Exhibit.of(source, shuffled_target, model.adapter).save(folder / EXHIBIT)
+    write_csv(folder / "predictions.csv", after.iloc[np.argsort(order)])
+    Exhibit.of(source, target, model.adapter).save(folder / EXHIBIT)
     write_json(folder / RESULTS, results)
     write_report(folder / REPORT, model, target, before, after)

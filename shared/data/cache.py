@@ -1,21 +1,15 @@
 """The user's cache: downloaded datasets, decoded pixels and extracted features."""
 
 import hashlib
-import math
 import os
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-import numpy as np
 from filelock import FileLock
-from numpy.typing import DTypeLike
 from platformdirs import user_cache_path
 
 from shared.errors import UserError
-
-_LARGEST_IN_MEMORY = 2**28
 
 
 def cache_folder(*parts: str) -> Path:
@@ -35,17 +29,6 @@ def cache_folder(*parts: str) -> Path:
 def cache_key(*parts: object) -> str:
     """A file name that stands for ``parts``."""
     return hashlib.sha256("\n".join(map(str, parts)).encode()).hexdigest()[:32]
-
-
-def scratch_array(shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
-    """An uninitialised array; above 256 MiB it maps a nameless file that vanishes with it."""
-    size = math.prod(shape) * np.dtype(dtype).itemsize
-    if size <= _LARGEST_IN_MEMORY:
-        return np.empty(shape, dtype)
-    with tempfile.TemporaryFile(dir=cache_folder()) as file:
-        if hasattr(os, "posix_fallocate"):  # A full disk then raises here instead of crashing.
-            os.posix_fallocate(file.fileno(), 0, size)
-        return np.memmap(file, dtype, mode="w+", shape=shape)
 
 
 @contextmanager

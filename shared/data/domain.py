@@ -6,8 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
-from shared.data.cache import scratch_array
 from shared.data.images import Skipped, printable
+from shared.data.large_arrays import in_parts, stacked
 from shared.data.names import name_key
 from shared.errors import UserError
 
@@ -48,8 +48,8 @@ class Domain:
         """The given rows, in that order."""
         features = self.features
         if features is not None:
-            chosen = scratch_array((len(rows), features.shape[1]), features.dtype)
-            features = np.take(features, np.array(rows, int), axis=0, out=chosen, mode="wrap")  # Unbuffered.
+            parts = (self.matrix[some] for some in in_parts(np.array(rows, int)))
+            features = stacked(parts, (len(rows), features.shape[1]), features.dtype)
         return replace(
             self,
             items=[self.items[row] for row in rows],
@@ -90,7 +90,8 @@ def merge(domains: Sequence[Domain]) -> Domain:
         check_widths(domains)
         matrices = [domain.matrix for domain in domains]
         shape = (sum(map(len, matrices)), matrices[0].shape[1])
-        features = np.concatenate(matrices, out=scratch_array(shape, np.result_type(*matrices)))
+        parts = (part for matrix in matrices for part in in_parts(matrix))
+        features = stacked(parts, shape, np.result_type(*matrices))
     merged = Domain(
         name=" + ".join(domain.name for domain in domains),
         items=[_qualified(domain, item) for domain in domains for item in domain.items],

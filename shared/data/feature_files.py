@@ -8,10 +8,10 @@ from pathlib import Path
 import numpy as np
 
 from shared.data.domain import UNLABELLED, Domain
+from shared.data.large_arrays import in_parts, stacked
 from shared.errors import UserError
 
 MAX_VALUE = 1e12  # Sums of squares then stay within float32.
-_ROWS_AT_ONCE = 4096
 
 
 def read_feature_file(path: Path) -> Domain:
@@ -27,8 +27,8 @@ def read_feature_file(path: Path) -> Domain:
     _check_features(path, features)
     count = len(features)
     names = [UNLABELLED] * count if labels is None else _label_names(path, labels, count)
-    if features.dtype != np.float16:
-        features = features.astype(np.float32, copy=False)
+    dtype = np.float16 if features.dtype == np.float16 else np.float32
+    features = stacked(in_parts(features), features.shape, dtype)
     return Domain(str(path), [str(row) for row in range(count)], names, features=features)
 
 
@@ -51,14 +51,12 @@ def _check_features(path: Path, features: np.ndarray) -> None:
             f"'features' in {path} must be real numbers with one row for each item, "
             f"but it is {features.dtype} of shape {features.shape}."
         )
-    for start in range(0, len(features), _ROWS_AT_ONCE):
-        rows = features[start : start + _ROWS_AT_ONCE].astype(np.float64)
-        usable = (np.abs(rows) <= MAX_VALUE).all(axis=1)
-        if not usable.all():
-            raise UserError(
-                f"'features' in {path} has NaN, infinite or huge (over {MAX_VALUE:g}) values, "
-                f"first in row {start + int(usable.argmin())}."
-            )
+    usable = np.concatenate([(np.abs(part.astype(float)) <= MAX_VALUE).all(1) for part in in_parts(features)])
+    if not usable.all():
+        raise UserError(
+            f"'features' in {path} has NaN, infinite or huge (over {MAX_VALUE:g}) values, "
+            f"first in row {int(usable.argmin())}."
+        )
 
 
 def _label_names(path: Path, labels: np.ndarray, count: int) -> list[str]:

@@ -13,10 +13,11 @@ from PIL import Image
 from shared import processes
 from shared.choices import Precision
 from shared.cli import log
-from shared.data.cache import cache_key, scratch_array
+from shared.data.cache import cache_key
 from shared.data.domain import Domain
 from shared.data.feature_store import FeatureStore
 from shared.data.images import Skipped, UnreadableImage, content_digest, read_image
+from shared.data.large_arrays import scratch_array
 from shared.data.read_ahead import read_ahead
 from shared.devices import autocast
 from shared.errors import UserError

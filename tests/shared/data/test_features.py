@@ -9,7 +9,7 @@ import torch
 from PIL import Image
 from torchvision.transforms import functional
 
-from shared.data import cache as cache_module
+from shared.data import large_arrays
 from shared.data.datasets import open_dataset
 from shared.data.features import Extractor
 from shared.data.inputs import read_domain
@@ -131,7 +131,7 @@ def test_unreadable_images_never_shift_labels(extractor, domain, monkeypatch):
     whole = extractor(domain)
     domain.files[3].write_bytes(domain.files[3].read_bytes()[:100])
     domain.files[25].unlink()
-    monkeypatch.setattr(cache_module, "_LARGEST_IN_MEMORY", 0)
+    monkeypatch.setattr(large_arrays, "_LARGEST_IN_MEMORY", 0)
     rest, expected = extractor(domain), whole.take([row for row in range(40) if row not in (3, 25)])
     assert [entry.item for entry in rest.skipped] == [str(domain.files[3]), str(domain.files[25])]
     assert (rest.items, rest.labels) == (expected.items, expected.labels)

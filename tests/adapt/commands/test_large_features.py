@@ -1,0 +1,31 @@
+"""Features past the size at which they go to disk."""
+
+import numpy as np
+import pandas as pd
+
+from adapt.pipeline import run_adaptation
+from adapt.settings import Settings
+from shared.data import large_arrays
+from shared.data.feature_files import read_feature_file
+
+
+def test_a_run_on_disk_equals_one_in_memory_and_keeps_the_inputs_order(tmp_path, monkeypatch):
+    rng = np.random.default_rng(0)
+    labels = rng.integers(3, size=50)
+    layouts = {"a": np.float16, "b": np.asfortranarray, "target": np.float32}
+    for shift, (name, layout) in enumerate(layouts.items()):
+        features = 9 * np.eye(3, 6)[labels] + rng.normal(size=(50, 6)) + shift
+        np.savez_compressed(tmp_path / f"{name}.npz", features=layout(features), labels=labels)
+    *source, target = (str(tmp_path / f"{name}.npz") for name in layouts)
+
+    def predictions(out):
+        run_adaptation(Settings(None, tuple(source), target, out=tmp_path / out, method="mean"))
+        return pd.read_csv(tmp_path / out / "predictions.csv")
+
+    in_memory = predictions("memory")
+    monkeypatch.setattr(large_arrays, "_LARGEST_IN_MEMORY", 0)
+    monkeypatch.setattr(large_arrays, "_ROWS_AT_ONCE", 7)
+    assert isinstance(read_feature_file(tmp_path / "b.npz").matrix, np.memmap)
+    pd.testing.assert_frame_equal(predictions("disk"), in_memory)
+    assert in_memory["item"].tolist() == list(range(50))
+    assert in_memory.prediction.tolist() == labels.tolist()
