@@ -1,6 +1,8 @@
 """The device to compute on, and its precision."""
 
+import ctypes
 import os
+import platform
 import shutil
 import sysconfig
 import warnings
@@ -30,6 +32,7 @@ def choose_device(name: Device = "auto") -> torch.device:
     if _chosen.type == "cuda":
         torch.cuda.set_device(_chosen)
         torch.backends.cudnn.allow_tf32 = False  # By default, "float32" convolutions keep only 10 bits.
+    _keep_freed_memory()
     _announce(_chosen)
     return _chosen
 
@@ -90,6 +93,15 @@ def _remedy(device: torch.device, cause: str) -> str:
 
 
 @cache
+def _keep_freed_memory() -> None:
+    """By default glibc hands each freed activation back to the system, and faults its pages in again."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_threshold = -1, -3  # malloc.h
+        ctypes.CDLL(None).mallopt(trim_threshold, 2**29)
+        ctypes.CDLL(None).mallopt(mmap_threshold, 2**25)
+
+
+@cache
 def _announce(device: torch.device) -> None:
     if device.type == "cuda":
         detail = torch.cuda.get_device_name(device)
@@ -103,7 +115,16 @@ def has_bfloat16(device: torch.device) -> bool:
     """Whether `device` computes in bfloat16 natively. Emulation is slower than float32."""
     if device.type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
-    return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+    return _instructions(device) == "AVX512" and torch.cpu._is_avx512_bf16_supported()
+
+
+def has_int8(device: torch.device) -> bool:
+    """Whether `device` is a CPU on which oneDNN multiplies 8-bit integers faster than floats."""
+    return _instructions(device) in ("AVX2", "AVX512") and torch.backends.mkldnn.is_available()
+
+
+def _instructions(device: torch.device) -> str | None:
+    return torch.backends.cpu.get_cpu_capability() if device.type == "cpu" else None
 
 
 def uses_bfloat16(device: torch.device, precision: Precision) -> bool:

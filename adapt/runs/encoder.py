@@ -27,7 +27,7 @@ class Encoder:
 
     def __init__(self, backbones: Sequence[Backbone], device: torch.device) -> None:
         self.extractors = [
-            Extractor(backbone, device, "float32" if isinstance(backbone, OwnBackbone) else "fastest")
+            Extractor(backbone, device, "float32" if isinstance(backbone, OwnBackbone) else None)
             for backbone in backbones
         ]
         self.size = max(backbone.framing.side for backbone in backbones)

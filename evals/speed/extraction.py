@@ -17,10 +17,9 @@ from torchvision.datasets.folder import IMG_EXTENSIONS
 from adapt.settings import DEFAULT_BACKBONE, FINETUNE_BACKBONE
 from evals.speed.options import Options
 from evals.speed.timing import timed
-from shared.choices import Precision
 from shared.data.datasets.digits import digits_root
 from shared.data.domain import Domain
-from shared.data.features.extraction import Extractor
+from shared.data.features.extraction import Arithmetic, Extractor, fastest_arithmetic
 from shared.data.inputs import read_sources
 from shared.devices import choose_device
 from shared.nets.backbones import Backbone
@@ -46,13 +45,13 @@ def measure(options: Options) -> pd.DataFrame:
     domain = images.take(labels.groupby(labels).head(each).index[:count].tolist())
     classifier = LogisticRegression(C=100, max_iter=500)
     folds = min(4, max(map(domain.labels.count, domain.classes)))
-    rows = []
+    rows, fastest = [], fastest_arithmetic(device)
     for name in (FINETUNE_BACKBONE, DEFAULT_BACKBONE):
         backbone = Backbone(name, 56 if options.quick else None).to(device)
         ways = {
             "timm + ImageFolder": partial(_plain_loop, backbone, device, folder),
-            "ours, held to float32": partial(_ours, backbone, device, "float32"),
-            "ours": partial(_ours, backbone, device, "fastest"),
+            "ours in float32": partial(_ours, backbone, device, "float32"),
+            f"ours in {fastest}": partial(_ours, backbone, device, fastest),
         }
         results = []
         for way, extract in ways.items():
@@ -66,8 +65,8 @@ def measure(options: Options) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=COLUMNS)
 
 
-def _ours(backbone: Backbone, device: torch.device, precision: Precision, domain: Domain) -> np.ndarray:
-    return Extractor(backbone, device, precision)(domain, cache=False).matrix
+def _ours(backbone: Backbone, device: torch.device, arithmetic: Arithmetic, domain: Domain) -> np.ndarray:
+    return Extractor(backbone, device, arithmetic)(domain, cache=False).matrix
 
 
 @torch.no_grad()

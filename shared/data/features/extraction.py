@@ -5,28 +5,37 @@ import zipfile
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
+from functools import cached_property
 from itertools import islice
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 import torch
 from PIL import Image
 
 from shared import processes
-from shared.choices import Precision
 from shared.data import decoding
 from shared.data.cache import cache_folder, cache_key
 from shared.data.domain import Domain
 from shared.data.features.large_arrays import scratch_array
 from shared.data.images import Skipped, content_digests, read_ahead, read_image
-from shared.devices import autocast, uses_bfloat16
+from shared.devices import has_bfloat16, has_int8
 from shared.errors import UserError
 from shared.messages import log, progress
 from shared.nets.backbones import Backbone, Framing
 from shared.nets.inference import for_inference
+from shared.nets.int8 import quantised
 from shared.runs.atomic import atomic_path
 
 _BATCHES_PER_SHARD = 16
+
+Arithmetic = Literal["float32", "bfloat16", "int8"]
+
+
+def fastest_arithmetic(device: torch.device) -> Arithmetic:
+    """bfloat16 comes first: it is about as fast as int8, and nearer to float32."""
+    return "bfloat16" if has_bfloat16(device) else "int8" if has_int8(device) else "float32"
 
 
 class FeatureStore:
@@ -68,19 +77,27 @@ class Extractor:
     padded if need be, so an image's features do not depend on the images around it.
     """
 
-    def __init__(self, backbone: Backbone, device: torch.device, precision: Precision = "fastest") -> None:
+    def __init__(
+        self, backbone: Backbone, device: torch.device, arithmetic: Arithmetic | None = None
+    ) -> None:
         self.name, self.size, self.width = backbone.name, backbone.size, backbone.width
-        self._device, self._precision = device, precision
-        bfloat16 = uses_bfloat16(device, precision)
-        self._model = for_inference(backbone, device, bfloat16)
+        self._backbone, self._device = backbone, device
+        self._arithmetic = arithmetic or fastest_arithmetic(device)
         # On a CPU, a batch is fastest when its activations fit in the processor's cache.
         rows_at_224 = 128 if device.type == "cuda" else 4
         self._batch = min(128, max(1, round(rows_at_224 * (224 / self.size) ** 2)))
-        self._framing = framing = backbone.framing
-        pixels = (framing, backbone.normalise.mean.flatten(), backbone.normalise.std.flatten())
-        self._key = cache_key(
-            decoding.VERSION, self.name, pixels, backbone.fingerprint(), device.type, bfloat16
-        )
+        self._framing = backbone.framing
+
+    @cached_property
+    def _model(self) -> Backbone:
+        model = for_inference(self._backbone, self._device, self._arithmetic == "bfloat16")
+        return quantised(model) if self._arithmetic == "int8" else model
+
+    @cached_property
+    def _key(self) -> str:
+        normalise, weights = self._backbone.normalise, self._backbone.fingerprint()
+        pixels = (self._framing, normalise.mean.flatten(), normalise.std.flatten())
+        return cache_key(decoding.VERSION, self.name, pixels, weights, self._device.type, self._arithmetic)
 
     def __call__(self, domain: Domain, cache: bool = True) -> Domain:
         """``domain`` with its features, and without its unreadable images, which become ``skipped``.
@@ -143,7 +160,6 @@ class Extractor:
                 store.add(digests, features)
             yield digests, features, failures
 
-    @torch.inference_mode()
     def _forward(self, images: Sequence[np.ndarray]) -> np.ndarray:
         features = np.empty((len(images), self.width), np.float16)
         for start in range(0, len(images), self._batch):
@@ -151,8 +167,9 @@ class Extractor:
             padded = np.zeros((self._batch, self.size, self.size, 3), np.uint8)
             padded[: len(part)] = part
             batch = torch.from_numpy(padded).to(self._device).permute(0, 3, 1, 2) / 255
-            with autocast(self._device, self._precision):
-                features[start : start + len(part)] = self._model(batch)[: len(part)].half().cpu().numpy()
+            model, narrow = self._model, self._arithmetic == "bfloat16"
+            with torch.inference_mode(), torch.autocast(self._device.type, torch.bfloat16, narrow):
+                features[start : start + len(part)] = model(batch)[: len(part)].half().cpu().numpy()
         if not np.isfinite(features).all():
             raise UserError(f"{self.name} gives features beyond float16's range; choose another backbone.")
         return features

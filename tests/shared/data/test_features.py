@@ -69,12 +69,12 @@ def test_folding_removes_the_batch_norms_and_keeps_the_features(name):
     torch.testing.assert_close(folded(images), backbone(images), atol=1e-3, rtol=1e-3)
 
 
-@pytest.mark.parametrize(("precision", "tolerance"), [("float32", 0.002), ("fastest", 0.05)])
-def test_features_are_those_of_timm(backbone, domain, precision, tolerance):
+@pytest.mark.parametrize(("arithmetic", "tolerance"), [("float32", 0.002), (None, 0.05)])
+def test_features_are_those_of_timm(backbone, domain, arithmetic, tolerance):
     resized = [functional.resize(Image.open(path), [32, 32]) for path in domain.files]
     images = torch.stack([functional.to_tensor(image) for image in resized])
     expected = backbone.model(functional.normalize(images, [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]))
-    features = torch.from_numpy(Extractor(backbone, CPU, precision)(domain).matrix).float()
+    features = torch.from_numpy(Extractor(backbone, CPU, arithmetic)(domain).matrix).float()
     assert (features - expected).norm() < tolerance * expected.norm()
 
 
