@@ -13,6 +13,7 @@ from adapt.estimators.projection import principal_components
 from adapt.estimators.transport_maps import Affine, GridFlow, Identity, SubspaceFlow, Transport, as_grid
 from adapt.labelling.decision import Decision
 from shared import seeds
+from shared.data.features.large_arrays import in_parts
 from shared.flow.couplings import Sampler, independent, minibatch_transport, rows
 from shared.flow.matching import FlowMatching
 from shared.nets.grid import GridConfig, GridField
@@ -55,7 +56,8 @@ class CoralAdapter(Adapter):
 
 
 def _mean(features: np.ndarray) -> Tensor:
-    return torch.from_numpy(np.asarray(features).mean(0, dtype=np.float64)).float()
+    total = sum(part.sum(0, dtype=np.float64) for part in in_parts(features))
+    return torch.tensor(total / len(features)).float()
 
 
 def _covariance(features: np.ndarray) -> Tensor:

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from adapt.labelling.whitening import rank_in_class
+from shared.data.features.large_arrays import rows_of
 from shared.errors import UserError
 
 CHUNK_ROWS = 4096
@@ -33,7 +34,9 @@ def as_matrix(values: Any, name: str, width: int | None = None) -> np.ndarray:
 def read(matrix: np.ndarray, rows: Any = slice(None)) -> Tensor:
     """A float32 copy of some rows, which must be finite."""
     half = matrix.dtype == np.float16  # torch widens these much faster than numpy
-    values = torch.from_numpy(np.array(matrix[rows], dtype=None if half else np.float32, order="C")).float()
+    values = torch.from_numpy(
+        np.array(rows_of(matrix, rows), None if half else np.float32, order="C")
+    ).float()
     if not values.sum().isfinite():
         raise UserError("The features hold NaN or infinite values.")
     return values

@@ -11,6 +11,7 @@ from adapt.runs.finetune import finetune
 from adapt.runs.problem import Problem
 from shared.data.cache import array_digest
 from shared.data.domain import UNLABELLED, Domain, merge
+from shared.data.features.large_arrays import in_parts
 from shared.data.images import report_skipped
 from shared.devices import choose_device
 from shared.errors import UserError
@@ -65,7 +66,7 @@ def extract(
 
 
 def _by_content(domain: Domain) -> tuple[Domain, list[int], list[str]]:
-    digests = [array_digest(row.astype(np.float32))[:24] for row in domain.matrix]
+    digests = [array_digest(row)[:24] for part in in_parts(domain.matrix) for row in part.astype(np.float32)]
     order = sorted(range(len(domain)), key=digests.__getitem__)
     return domain.take(order), order, sorted(digests)
 

@@ -111,7 +111,7 @@ class MethodScorer:
             order = np.random.default_rng(seed).permutation(len(target)).tolist()
             cut = max(1, len(target) // 5)
             test = target.take(order[:cut])
-            adapter = self.fit(method, target.matrix[sorted(order[cut:])], seed)
+            adapter = self.fit(method, target.take(sorted(order[cut:])).matrix, seed)
         rows[UNSEEN_SOURCE_ONLY] = accuracy(self.classifier.predict(test.matrix), test.labels)
         rows[UNSEEN_FLOW] = accuracy(adapter.predict(test.matrix), test.labels)
         return rows

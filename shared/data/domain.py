@@ -53,7 +53,7 @@ class Domain:
         """The given rows, in that order."""
         features = self.features
         if features is not None:
-            parts = (self.matrix[some] for some in in_parts(np.array(rows, int)))
+            parts = in_parts(features, np.array(rows, int))
             features = stacked(parts, (len(rows), features.shape[1]), features.dtype)
         return replace(
             self,

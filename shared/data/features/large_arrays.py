@@ -1,8 +1,12 @@
 """Arrays that lie in the cache's folder when they are too large to keep in memory."""
 
+import hashlib
 import math
+import mmap
+import sys
 import tempfile
 from collections.abc import Iterable, Iterator
+from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -12,6 +16,10 @@ from shared.runs.atomic import writing_in
 
 _LARGEST_IN_MEMORY = 2**28
 _ROWS_AT_ONCE = 4096
+
+
+class _Scratch(mmap.mmap):
+    """A shared map of our own, whose pages can be dropped without loss. A user's may be copy-on-write."""
 
 
 def scratch_array(shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
@@ -26,9 +34,31 @@ def stacked(parts: Iterable[np.ndarray], shape: tuple[int, ...], dtype: DTypeLik
     with writing_in(cache_folder()), tempfile.TemporaryFile(dir=cache_folder()) as file:
         file.writelines(np.ascontiguousarray(part, dtype).data for part in parts)
         file.flush()
-        return np.memmap(file, dtype, mode="r+", shape=shape)
+        return np.ndarray(shape, dtype, _Scratch(file.fileno(), 0))
 
 
-def in_parts(rows: np.ndarray) -> Iterator[np.ndarray]:
-    """Views of a few thousand rows each."""
-    return (rows[start : start + _ROWS_AT_ONCE] for start in range(0, len(rows), _ROWS_AT_ONCE))
+def rows_of(array: np.ndarray, rows: Any) -> np.ndarray:
+    """``array[rows]``. Of an array on disk it is a copy, so that the pages need not stay resident."""
+    owner: Any = array
+    while isinstance(owner, np.ndarray):
+        owner = owner.base
+    if not isinstance(owner, _Scratch) or sys.platform == "win32":
+        return array[rows]
+    part = np.array(array[rows])
+    owner.madvise(mmap.MADV_DONTNEED)
+    return part
+
+
+def in_parts(array: np.ndarray, rows: np.ndarray | None = None) -> Iterator[np.ndarray]:
+    """All of ``array``, or ``rows`` of it, a few thousand rows at a time."""
+    for start in range(0, len(array if rows is None else rows), _ROWS_AT_ONCE):
+        part = slice(start, start + _ROWS_AT_ONCE)
+        yield rows_of(array, part if rows is None else rows[part])
+
+
+def matrix_digest(array: np.ndarray) -> str:
+    """As `array_digest`, read in parts."""
+    digest = hashlib.sha256()
+    for part in in_parts(array):
+        digest.update(np.ascontiguousarray(part).data)
+    return digest.hexdigest()
