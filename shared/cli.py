@@ -1,5 +1,7 @@
 """What every command does around its work: parse, and turn failures into one sentence."""
 
+import atexit
+import gc
 import io
 import logging
 import os
@@ -21,6 +23,7 @@ def main(options: Any, command: Callable[[Any], object], argv: Sequence[str] | N
     Under a launcher, only the first process is heard.
     """
     _let_idle_threads_sleep()
+    _collect_garbage_seldom()
     module = getattr(sys.modules["__main__"].__spec__, "name", "").removesuffix(".__main__")
     parsed = tyro.cli(options, args=argv, prog=f"python -m {module}" if module else None)
     first = os.environ.get("RANK", "0") == "0"
@@ -55,11 +58,18 @@ class _AsFlags(logging.Formatter):
 
 
 def _let_idle_threads_sleep() -> None:
-    """Shorten OpenMP's busy-wait. It reads these when torch is imported, which commands do later.
+    """Shorten OpenMP's and OpenBLAS's busy-wait. They read these when imported, which commands do later.
 
     By default a thread that finishes its part of an operation spins for milliseconds. On a busy machine
     it thereby keeps the core from the very thread that it waits for, at every operation.
     """
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "16")  # 2^16 cycles, where its default is 2^28
     if "OMP_WAIT_POLICY" not in os.environ:
         os.environ.setdefault("GOMP_SPINCOUNT", "1000")  # GNU's runtime, on Linux; its default is 300,000
         os.environ.setdefault("KMP_BLOCKTIME", "1")  # LLVM's and Intel's, in ms; their default is 200
+
+
+def _collect_garbage_seldom() -> None:
+    """The many objects of torch's import all stay. Python would scan them often, and again at exit."""
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)

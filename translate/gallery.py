@@ -9,8 +9,8 @@ import torch
 from PIL import Image
 
 from shared.errors import UserError
+from shared.reports.losses import loss_curves
 from shared.reports.pages import write_page
-from shared.reports.pictures import loss_curves
 from shared.runs.folder import Run
 from shared.runs.networks import load_network
 from shared.runs.tensors import load_tensors, save_tensors

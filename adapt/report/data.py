@@ -123,7 +123,7 @@ def _flatten(source: np.ndarray, paths: np.ndarray) -> tuple[np.ndarray, np.ndar
         layout[:, : anchors.shape[1]] = anchors[:, :2]
     else:
         reduced = PCA(min(50, *anchors.shape), random_state=0).fit_transform(anchors)
-        tsne = TSNE(perplexity=min(30, len(anchors) / 4), max_iter=400, random_state=0)
+        tsne = TSNE(perplexity=min(30, len(anchors) / 4), max_iter=300, angle=0.8, random_state=0)
         layout = tsne.fit_transform(reduced)
     plane = Ridge().fit(anchors.astype(np.float64), layout)
 

@@ -6,9 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-import timm
 import torch
-from timm.models import get_pretrained_cfg
 from torch import Tensor, nn
 
 from adapt.runs.state_dicts import read_tensors, select_model
@@ -24,6 +22,8 @@ class OwnBackbone(Backbone):
     """Without weights at first. `design` has the architecture, its arguments and the preprocessing."""
 
     def __init__(self, design: dict[str, Any]) -> None:
+        import timm
+
         config = design["preprocessing"]
         *_, height, size = config["input_size"]
         if height != size or config["crop_mode"] not in ("center", "squash"):
@@ -48,12 +48,16 @@ class OwnModel:
 def model_folder(name: str) -> Path | None:
     """The folder that a backbone's `name` stands for, if it is no timm name."""
     folder = Path(name.removeprefix(_FOLDER)).expanduser()
+    import timm
+
     is_named = timm.is_model(name.removeprefix("timm/").partition(".")[0])
     return folder.resolve() if name.startswith(_FOLDER) or (folder.is_dir() and not is_named) else None
 
 
 def read_own_model(name: str, weights: Path | None, classes: Path | None, size: int | None) -> OwnModel:
     """`name` is a timm model folder, or the timm architecture that `weights` belong to."""
+    import timm
+
     saved: dict[str, Any] = {"architecture": name.removeprefix("timm/")}
     if folder := model_folder(name):
         saved = _folder_config(folder)
@@ -61,7 +65,7 @@ def read_own_model(name: str, weights: Path | None, classes: Path | None, size: 
         weights = weights or next(found, folder / _WEIGHT_FILES[0])
     assert weights is not None
     try:
-        default = get_pretrained_cfg(saved["architecture"], allow_unregistered=False).to_dict()
+        default = timm.get_pretrained_cfg(saved["architecture"], allow_unregistered=False).to_dict()
     except RuntimeError as error:
         raise UserError(f"timm has no model '{saved['architecture']}'; check `backbone`.") from error
     config = default | saved.get("pretrained_cfg", saved)

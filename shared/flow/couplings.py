@@ -3,7 +3,6 @@
 from collections.abc import Callable, Sequence
 
 import torch
-from scipy.optimize import linear_sum_assignment
 from torch import Tensor
 
 from shared.flow.field import per_sample
@@ -35,6 +34,8 @@ def independent(start: Sampler, end: Sampler) -> Coupling:
 def transport_order(x0: Tensor, x1: Tensor) -> Tensor:
     """The permutation of `x1` with the least total squared distance to `x0`."""
     gain = x0.flatten(1).float() @ x1.flatten(1).float().T  # the norms add a constant
+    from scipy.optimize import linear_sum_assignment  # a third of a second, which applying a model is spared
+
     return torch.from_numpy(linear_sum_assignment(gain.numpy(), maximize=True)[1])
 
 

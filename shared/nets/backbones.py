@@ -1,4 +1,7 @@
-"""Pretrained timm models: feature extractors for adaptation, critics and metrics."""
+"""Pretrained timm models: feature extractors for adaptation, critics and metrics.
+
+timm is imported on first use, which spares a second for commands on stored features.
+"""
 
 import difflib
 import hashlib
@@ -6,11 +9,8 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import timm
 import torch
-from huggingface_hub import try_to_load_from_cache
 from PIL import Image
-from timm.models import get_pretrained_cfg
 from torch import Tensor, nn
 
 from shared.errors import UserError
@@ -105,11 +105,13 @@ def full_name(name: str) -> str:
 
     CLIP weights that were trained with QuickGELU get that variant of their architecture.
     """
+    import timm
+
     if name.startswith(_ELSEWHERE):
         return name
     name = name.removeprefix("timm/")
     try:
-        config = get_pretrained_cfg(name)
+        config = timm.get_pretrained_cfg(name)
     except RuntimeError:  # A known architecture with an unknown tag.
         config = None
     if config is None or not config.has_weights:
@@ -125,7 +127,9 @@ def full_name(name: str) -> str:
 
 def takes_any_size(name: str) -> bool:
     """False for a model that is built for one input size, as those with a position embedding are."""
-    return not name.startswith(_ELSEWHERE) and not get_pretrained_cfg(full_name(name)).fixed_input_size
+    import timm
+
+    return not (name.startswith(_ELSEWHERE) or timm.get_pretrained_cfg(full_name(name)).fixed_input_size)
 
 
 def pretrained_model(name: str, size: int | None = None, **options: Any) -> Any:
@@ -137,7 +141,10 @@ def pretrained_model(name: str, size: int | None = None, **options: Any) -> Any:
 
 
 def _create(name: str, size: int | None, **options: Any) -> Any:
-    config = None if name.startswith(_ELSEWHERE) else get_pretrained_cfg(name)
+    import timm
+    from huggingface_hub import try_to_load_from_cache
+
+    config = None if name.startswith(_ELSEWHERE) else timm.get_pretrained_cfg(name)
     if config is not None:
         if not takes_any_size(name):
             options["img_size"] = size or _default_size(name, config.input_size)

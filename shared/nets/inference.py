@@ -5,7 +5,6 @@ from contextlib import ExitStack
 from typing import Any, TypeVar
 
 import torch
-from timm.layers import BatchNormAct2d
 from torch import Tensor, nn
 from torch.nn.utils.fusion import fuse_conv_bn_weights
 
@@ -14,7 +13,6 @@ from shared.nets.backbones import Backbone
 from shared.nets.feature_maps import FeatureMaps
 
 Frozen = TypeVar("Frozen", Backbone, FeatureMaps)
-_NORMS = (nn.BatchNorm2d, BatchNormAct2d)
 
 
 def for_inference(backbone: Frozen, device: torch.device, bfloat16: bool) -> Frozen:
@@ -48,12 +46,16 @@ def fold_batch_norms(backbone: Frozen) -> Frozen:
     return folded if (folded(probe) - expected).norm() <= 1e-3 * expected.norm() else backbone
 
 
-def _adjacent_pairs(model: nn.Module, probe: Tensor) -> dict[str, tuple[nn.Conv2d, BatchNormAct2d]]:
+def _adjacent_pairs(model: nn.Module, probe: Tensor) -> dict[str, tuple[nn.Conv2d, Any]]:
+    from timm.layers import BatchNormAct2d
+
     calls: list[Any] = []  # They keep each output alive, and so its id unique.
     with ExitStack() as hooks:
         for layer in model.modules():
             hooks.enter_context(layer.register_forward_hook(lambda *call: calls.append(call)))
         model(probe)
     convs = {id(output): layer for layer, _, output in calls if isinstance(layer, nn.Conv2d)}
-    fed = {layer: convs.get(id(x[0])) for layer, x, _ in calls if type(layer) in _NORMS}
+    fed = {
+        layer: convs.get(id(x[0])) for layer, x, _ in calls if type(layer) in (nn.BatchNorm2d, BatchNormAct2d)
+    }
     return {name: (conv, layer) for name, layer in model.named_modules() if (conv := fed.get(layer))}

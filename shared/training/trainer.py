@@ -16,7 +16,7 @@ from shared.devices import autocast
 from shared.errors import UserError
 from shared.runs.migrations import migrate_tensor_name
 from shared.runs.tensors import load_tensors, save_tensors
-from shared.training.muon import Muon
+from shared.training.optimizers import AdamW, Muon
 from shared.training.schedule import Schedule
 from shared.training.task import Task
 
@@ -48,12 +48,10 @@ class Trainer:
         self.schedule, self.device, self.seed = schedule, device, seed
         self.done = 0
         self.averaged = copy.deepcopy(task.model).eval().requires_grad_(False)
-        self.optimizer = (Muon if schedule.optimizer == "muon" else torch.optim.AdamW)(
-            task.parameter_groups(schedule.rate),
-            betas=schedule.betas,
-            weight_decay=schedule.weight_decay,
-            fused=True,
+        self.optimizer = (Muon if schedule.optimizer == "muon" else AdamW)(
+            task.parameter_groups(schedule.rate), schedule.betas, schedule.weight_decay
         )
+        self._trained = [weight for group in self.optimizer.param_groups for weight in group["params"]]
         self._rates = [group["lr"] for group in self.optimizer.param_groups]
         self._weights: list[Tensor] = list(task.model.parameters())
         self._averages: list[Tensor] = list(self.averaged.parameters())
@@ -63,7 +61,7 @@ class Trainer:
     def step(self) -> dict[str, float]:
         """Take one step and return its losses. A step that diverges changes no weight."""
         batch = self.task.draw(self.schedule.batch, seeds.generator(self.seed, "draw", self.done))
-        self.optimizer.zero_grad()
+        self.task.zero_grad()
         with seeds.seeded(self.seed, "dropout", self.done, processes.rank(), device=self.device):
             try:
                 losses = self._backward(batch)
@@ -122,7 +120,8 @@ class Trainer:
 
     def save(self, path: Path) -> None:
         state = self._live_state()
-        for index, moments in self.optimizer.state_dict()["state"].items():
+        for index, weight in enumerate(self._trained):
+            moments = self.optimizer.state.get(weight, {})
             state |= {f"optimizer/{index}/{name}": tensor for name, tensor in moments.items()}
         save_tensors(path, state, {"step": self.done})
 
@@ -132,12 +131,10 @@ class Trainer:
         stored = {migrate_tensor_name(name): tensor for name, tensor in stored.items()}
         for name, tensor in self._live_state().items():
             tensor.copy_(stored.pop(name))
-        weights = [p for group in self.optimizer.param_groups for p in group["params"]]
-        state: dict[int, dict[str, Tensor]] = defaultdict(dict)
         for key, tensor in stored.items():
             _, index, name = key.split("/")
+            weight = self._trained[int(index)]
             # The fused optimiser needs each moment in its weight's memory layout.
-            like = tensor if name == "step" else weights[int(index)]
-            state[int(index)][name] = torch.empty_like(like).copy_(tensor)
-        self.optimizer.load_state_dict(self.optimizer.state_dict() | {"state": state})
+            like = tensor.to(self.device) if name == "step" else weight
+            self.optimizer.state.setdefault(weight, {})[name] = torch.empty_like(like).copy_(tensor)
         self.done = header["step"]

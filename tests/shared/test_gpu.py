@@ -32,13 +32,13 @@ def trainer(device, schedule=SCHEDULE):
     return Trainer(task, schedule, choose_device(device))
 
 
-def test_steps_use_bfloat16_channels_last_and_the_fused_optimiser():
+def test_steps_use_bfloat16_channels_last_and_an_optimiser_on_the_card():
     gpu, outputs = trainer("cuda"), []
     gpu.task.model.enter.register_forward_hook(lambda *call: outputs.append(call[-1]))
     gpu.step()
     assert outputs[0].dtype == (torch.bfloat16 if has_bfloat16(gpu.device) else torch.float32)
     assert outputs[0].is_contiguous(memory_format=torch.channels_last)
-    assert gpu.optimizer.param_groups[0]["fused"]
+    assert all(tensor.is_cuda for state in gpu.optimizer.state.values() for tensor in state.values())
 
 
 def test_a_checkpoint_from_a_cpu_goes_on_alike_on_a_gpu(tmp_path):

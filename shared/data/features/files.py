@@ -6,6 +6,7 @@ from collections.abc import Collection
 from pathlib import Path
 
 import numpy as np
+import torch
 
 from shared.data.domain import UNLABELLED, Domain
 from shared.data.features.large_arrays import in_parts, stacked
@@ -29,8 +30,7 @@ def read_feature_file(path: Path, classes: Collection[str] = ()) -> Domain:
     _check_features(path, features)
     count = len(features)
     names = [UNLABELLED] * count if labels is None else tidy(_label_names(path, labels, count), classes)
-    dtype = np.float16 if features.dtype == np.float16 else np.float32
-    features = stacked(in_parts(features), features.shape, dtype)
+    features = stacked(in_parts(features), features.shape, _kept_type(features))
     items, backbone = [str(row) for row in range(count)], " ".join(made_by) or None
     return Domain(str(path), items, names, features=features, numbers={}, backbone=backbone)
 
@@ -48,13 +48,21 @@ def _member(path: Path, archive: np.lib.npyio.NpzFile, name: str) -> np.ndarray:
         raise UserError(f"Cannot read '{name}' in {path} ({error}).") from error
 
 
+def _kept_type(features: np.ndarray) -> type:
+    return np.float16 if features.dtype == np.float16 else np.float32
+
+
+@np.errstate(over="ignore")  # What float32 cannot hold turns infinite, and is refused.
 def _check_features(path: Path, features: np.ndarray) -> None:
     if features.ndim != 2 or features.size == 0 or features.dtype.kind not in "fiub":
         raise UserError(
             f"'features' in {path} must be real numbers with one row for each item, "
             f"but it is {features.dtype} of shape {features.shape}."
         )
-    usable = np.concatenate([(np.abs(part.astype(float)) <= MAX_VALUE).all(1) for part in in_parts(features)])
+    sizes = (
+        torch.from_numpy(np.ascontiguousarray(part, _kept_type(part))).abs() for part in in_parts(features)
+    )
+    usable = np.concatenate([size.amax(1).double().numpy() <= MAX_VALUE for size in sizes])
     if not usable.all():
         raise UserError(
             f"'features' in {path} has NaN, infinite or huge (over {MAX_VALUE:g}) values, "
