@@ -30,7 +30,7 @@ def readers_files(tmp_path, monkeypatch):
         Path(folder).mkdir(parents=True)
         for number, pixels in enumerate(rng.integers(256, size=(4, 16, 16, 3), dtype=np.uint8)):
             Image.fromarray(pixels).save(f"{folder}/{number}.jpg")
-    shutil.copy(TESTS.parent / "demos/app/assets/chelsea.jpg", "my_cat.jpg")
+    shutil.copy(TESTS.parent / "demos/app/assets/examples/chelsea.jpg", "my_cat.jpg")
     shutil.copytree(TESTS / "fixtures/generation-2", "runs/digits")
 
 

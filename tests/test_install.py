@@ -44,7 +44,7 @@ def test_the_wheel_has_every_template_and_model(site):
 def test_the_bundled_model_works_offline_and_its_threads_do_not_spin(site, tmp_path, monkeypatch):
     monkeypatch.delenv("GOMP_SPINCOUNT", raising=False)
     monkeypatch.setenv("OMP_DISPLAY_ENV", "verbose")
-    cat = site / "demos/app/assets/chelsea.jpg"
+    cat = site / "demos/app/assets/examples/chelsea.jpg"
     done = python(site, "-m", "translate.apply", "cat2dog", cat, cwd=tmp_path)
     assert done.returncode == 0, done.stderr
     assert Image.open(tmp_path / "out/chelsea.png").size == Image.open(cat).size

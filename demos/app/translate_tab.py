@@ -2,7 +2,7 @@
 
 import time
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -10,10 +10,11 @@ import gradio as gr
 from PIL import Image, ImageOps
 
 from demos.app.controls import AT_ONCE, follow, steps_slider
+from demos.app.examples import EXAMPLES, Example
 from demos.app.uploads import read_upload, upload_box
 from demos.app.views import friendly, placeholder, render
 from evals.metrics.identity import identity_scores
-from shared.data.images import printable, read_image
+from shared.data.images import printable
 from shared.reports.pages import data_uri
 from shared.runs.folder import Run
 from translate.files import animation
@@ -22,10 +23,9 @@ from translate.names import FLOW_STEPS, parse_box
 from translate.runs import space_of, usable_stages
 
 _ASSETS = Path(__file__).parent / "assets"
-EXAMPLE = _ASSETS / "chelsea.jpg"
 _STAGES = {"flow": "Flow", "reflow": "Reflow", "distill": "Distilled"}
 _BESIDE, _ANIMATE = f"One step beside {FLOW_STEPS}", "Animate the path"
-_WAITING = "Upload, paste or take a picture, or click the example."
+_WAITING = "Upload, paste or take a picture, or click an example."
 
 
 @dataclass(frozen=True)
@@ -103,7 +103,8 @@ def build(runs: dict[str, Run], device: str) -> None:
     with gr.Row():
         with gr.Column(scale=2, min_width=300):
             upload = upload_box("Picture", "translate-upload")
-            example = gr.HTML(render("translate", "example", image=read_image(EXAMPLE)))
+            with gr.Row(elem_classes="examples"):
+                examples = [gr.HTML(render("translate", "example", example=e)) for e in EXAMPLES]
             model = gr.Dropdown(list(runs), value=first, label="Model", filterable=False)
             note = gr.HTML(_note(runs[first], "forward"))
             strength = gr.Slider(0, 1, 1, step=0.05, label="Strength")
@@ -127,7 +128,8 @@ def build(runs: dict[str, Run], device: str) -> None:
     follow(
         result, Translations(runs, device).translate, [upload, model, stage, *options, strength, seed, box]
     )
-    example.click(lambda: read_image(EXAMPLE), None, upload, **AT_ONCE)
+    for button, example in zip(examples, EXAMPLES, strict=True):
+        button.click(partial(_choices_for, example), None, [upload, model, direction], **AT_ONCE)
     another.click(lambda number: (number or 0) + 1, seed, seed, **AT_ONCE)
     upload.change(lambda: "", None, box, **AT_ONCE)
     gr.on(
@@ -145,6 +147,10 @@ def build(runs: dict[str, Run], device: str) -> None:
     }
     stage.input(**fit_options)
     model.change(lambda name: _stage_control(runs[name]), model, stage, **AT_ONCE).then(**fit_options)
+
+
+def _choices_for(example: Example) -> tuple[Image.Image, str, str]:
+    return example.photo, example.model, "forward"
 
 
 def _note(run: Run, direction: str) -> str:

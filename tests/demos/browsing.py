@@ -2,11 +2,19 @@
 
 import base64
 import io
+from pathlib import Path
 
 import numpy as np
 from PIL import Image
 from playwright.sync_api import expect
 
+from demos.app.examples import EXAMPLES
+
+ROOT = Path(__file__).parents[2]
+FIXTURES = ROOT / "tests" / "fixtures"
+MARKUP = "<img src=x id=injected>${1+1}{{t}}**a**"
+PATIENCE = 120_000
+CAT = EXAMPLES[0].photo
 FAINT_TEXT = """() => {
   document.getAnimations().filter((fade) => fade.transitionProperty).forEach((fade) => fade.finish());
   const channels = (colour) => colour.match(/[\\d.]+/g).map(Number);
@@ -23,6 +31,16 @@ FAINT_TEXT = """() => {
     return Math.max(ratio, 1 / ratio) < 4.5;
   }).map((element) => element.textContent);
 }"""
+
+
+def photo(path, seed):
+    """A cat as a phone saves it: off centre, not square, and upright only by its EXIF tag."""
+    picture = Image.new("RGB", (560, 480), tuple(np.random.default_rng(seed).integers(256, size=3)))
+    picture.paste(CAT, (12 * seed, 90))
+    exif = Image.Exif()
+    exif[274] = 6
+    picture.rotate(90, expand=True).save(path, exif=exif)
+    return path
 
 
 def faint_text(page):

@@ -32,7 +32,7 @@
 
   // Where the columns are stacked, a result lies below the button that asks for it.
   on("click", "button.primary, button.example", (button) => {
-    const result = button.closest(".row")?.querySelector('[id$="-result"]');
+    const result = button.closest(".row:not(.examples)")?.querySelector('[id$="-result"]');
     if (result?.getBoundingClientRect().top > button.getBoundingClientRect().bottom) {
       result.scrollIntoView({ block: "start" });
     }
