@@ -50,7 +50,7 @@ class Settings:
     out: Path | None = None
     """The run's folder. By default one under runs/ that is named after the settings."""
     method: Method = "flow"
-    """flow pairs features within a class and moves them in one step; paper and ot pair them at random
+    """flow pairs features within a class and moves them along a flow; paper and ot pair them at random
     and by transport; coral, mean and none are baselines."""
     backbone: Backbones = None
     """Any timm name, several to join their features, or a timm model folder. By default DINOv2-S,
@@ -64,6 +64,7 @@ class Settings:
     steps: int | None = None
     """Train the flow for this many steps instead of the method's own number."""
     seed: int = 0
+    """The same seed repeats a run on the same machine."""
     device: str = "auto"
     """auto, cpu, cuda, cuda:1 or mps."""
     weights: Path | None = None

@@ -8,13 +8,17 @@ from shared.cli import main
 GENERATE = ("train", "reflow", "distill", "sample", "invert", "interpolate", "edit")
 COMMANDS = [
     *(f"shared.generate.command.options:{name.title()}" for name in GENERATE),
+    *(f"adapt.settings:{name}" for name in ("Settings", "ApplySettings", "ExportSettings")),
+    *(f"evals.adaptation.options:{name}" for name in ("Sweep", "Harm", "Calibration")),
     "demos.app.__main__:Options",
     "demos.toy.__main__:Options",
     "evals.ablation:Options",
     "evals.generation.options:Options",
     "evals.speed.options:Options",
+    "evals.table2:Table2",
     "evals.translation.options:Options",
     "translate.apply:Options",
+    "translate.pack:Options",
     "translate.train:Options",
 ]
 

@@ -35,7 +35,9 @@ class BenchmarkOptions:
     image_size: int | None = None
     """The side, in pixels, that images are resized to. By default the backbone's own."""
     seeds: tuple[int, ...] = (0, 1, 2)
+    """Each task is run once for each of these."""
     device: str = "auto"
+    """auto, cpu, cuda, cuda:1 or mps."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -65,6 +67,7 @@ class Harm(BenchmarkOptions):
     """Benchmarks by name, or folders with a subfolder or .npz for each domain. By default the digits,
     whose domain `photos` clusters by background."""
     method: Method = "flow"
+    """The method to compare with source only."""
     cases: tuple[Case, ...] = get_args(Case)
     """How the tasks are cut."""
     setting: Setting = "source"
@@ -81,5 +84,6 @@ class Calibration(BenchmarkOptions):
     protocol: Protocol = "pairs"
     """held-out adapts from all other domains to each in turn; pairs takes every ordered pair."""
     seeds: tuple[int, ...] = (0,)
+    """Each task is drawn once for each of these."""
     out: Path = Path("runs/calibration.csv")
     """The table of all draws."""
