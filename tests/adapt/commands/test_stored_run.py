@@ -28,6 +28,14 @@ def test_a_stored_run_predicts_as_it_did():
     assert explanation[1].neighbours[0].label == stored.prediction[0]
 
 
+def test_a_run_of_format_2_keeps_its_predictions_and_their_confidence():
+    folder = RUN.with_name("adapt-2")
+    model, stored = AdaptedModel(folder), pd.read_csv(folder / "predictions.csv", dtype={"item": str})
+    found = model.predict(read_domain(folder / "target.npz"))
+    pd.testing.assert_frame_equal(found, stored, atol=1e-3)
+    assert model.results["counts"]["changed"] > 0 and len(model.report_data.source_points)
+
+
 def test_a_damaged_or_newer_run_is_named(tmp_path):
     run = shutil.copytree(RUN, tmp_path / "run")
     (run / "adapter.safetensors").write_bytes((RUN / "adapter.safetensors").read_bytes()[:-10])
