@@ -1,5 +1,7 @@
 """From a path of codes to a change of the picture, which leaves the background as it was."""
 
+from functools import lru_cache
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -20,9 +22,14 @@ def start_noise(code: Tensor, seed: int) -> Tensor:
 
     So one seed does not give every cat the same breed, and a picture saved again keeps its result.
     """
-    basis = torch.randn(2, _NOISES, code.numel(), generator=seeds.generator(seed, "noise"))
+    basis = _noises(seed, code.numel())
     shares = basis[0] @ (code - code.flip(-1) + 1e-3).flatten()
     return (F.normalize(shares, dim=0) @ basis[1]).view_as(code)
+
+
+@lru_cache(maxsize=1)
+def _noises(seed: int, size: int) -> Tensor:
+    return torch.randn(2, _NOISES, size, generator=seeds.generator(seed, "noise"))
 
 
 def fitted_into(results: Tensor, inputs: Tensor, subject: Subject) -> Tensor:
