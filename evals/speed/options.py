@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, get_args
 
-Benchmark = Literal["fitting", "extraction", "scale", "eq20", "peer"]
+Benchmark = Literal["commands", "fitting", "extraction", "scale", "eq20", "peer"]
 
 
 @dataclass(frozen=True)
@@ -14,9 +14,11 @@ class Options:
     only: tuple[Benchmark, ...] = get_args(Benchmark)
     """The benchmarks to run."""
     images: Path | None = None
-    """Class folders of images, for `extraction`."""
+    """Class folders of images, for `extraction` and `commands`."""
     features: tuple[Path, Path] | None = None
-    """A labelled source and target .npz, for `fitting`."""
+    """A labelled source and target .npz, for `fitting` and `commands`."""
+    faces: Path | None = None
+    """Aligned faces of wild animals, for `commands`."""
     full_paper: bool = False
     """In `fitting`, train `paper` for all its 50,000 steps instead of timing some of them."""
     quick: bool = False

@@ -1,8 +1,7 @@
-"""Time and memory of the flow on synthetic features of DomainNet's shape, and on a tenth of them."""
+"""Time and memory of a run on synthetic features of DomainNet's shape, and on a tenth of them."""
 
 import sys
 import tempfile
-import time
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
 from pathlib import Path
@@ -12,30 +11,31 @@ import numpy as np
 import pandas as pd
 import torch
 
-from adapt.estimators.flow import FlowAdapter
-from evals.adaptation.scoring import accuracy
+from adapt.runs.pipeline import run_adaptation
+from adapt.settings import Settings
 from evals.speed.options import Options
+from evals.speed.timing import timed
 from shared import seeds
 from shared.data.cache import cache_folder
+from shared.data.features.large_arrays import stacked
 
 DOMAINNET = (586_575, 2_048, 345)
 QUICK = (6_000, 128, 10)
-TARGET_SHARE = 0.3
-"""That of DomainNet's largest domain."""
+SHARES = {"a": 0.082, "b": 0.088, "c": 0.123, "d": 0.294, "e": 0.118, "target": 0.295}
+"""Those of DomainNet's domains; the target is its largest."""
 LATENT = 128
 
 
 def measure(options: Options) -> pd.DataFrame:
-    """Peak memory is resident memory, which counts the pages of the memory-mapped features."""
+    """`adapt.run` on float32 files, whole, in a process of its own. Peak memory is resident memory."""
     most, width, classes = QUICK if options.quick else DOMAINNET
     results = []
     for rows in (most // 10, most):
         with tempfile.TemporaryDirectory(dir=cache_folder("scale")) as folder:
-            in_target = round(TARGET_SHARE * rows)
-            labels = write_domain(Path(folder, "source"), rows - in_target, width, classes)
-            truth = write_domain(Path(folder, "target"), in_target, width, classes)
+            for name, share in SHARES.items():
+                write_features(Path(folder, f"{name}.npz"), round(share * rows), width, classes)
             with ProcessPoolExecutor(1, get_context("spawn")) as fresh_process:
-                job = fresh_process.submit(_fit_and_predict, Path(folder), labels, truth, options.device)
+                job = fresh_process.submit(_adapt, Path(folder), options.device)
         results.append(
             {"data": "synthetic", "rows": rows, "width": width, "classes": classes, **job.result()}
         )
@@ -43,33 +43,23 @@ def measure(options: Options) -> pd.DataFrame:
     return table.assign(times_as_long=table.seconds / table.seconds.iloc[0])
 
 
-def write_domain(path: Path, rows: int, width: int, classes: int) -> np.ndarray:
-    """Write rectified float16 features and return their labels. The file's name seeds the domain's shift."""
+def write_features(path: Path, rows: int, width: int, classes: int) -> None:
+    """Write rectified features with their labels. The file's name seeds the domain's shift."""
     common, own = seeds.generator("classes"), seeds.generator(path.name)
     centres = torch.randn(classes, LATENT, generator=common)
     mixing = torch.randn(LATENT, width, generator=common) / LATENT**0.5
     centres += 0.8 * torch.randn(classes, LATENT, generator=own) + torch.randn(LATENT, generator=own)
     labels = torch.randint(classes, (rows,), generator=own)
-    with path.open("wb") as file:
-        for part in labels.split(8192):
-            latent = centres[part] + 1.2 * torch.randn(len(part), LATENT, generator=own)
-            file.write((latent @ mixing).relu().half().numpy().data)
-    return labels.numpy()
+    latents = (centres[p] + 1.2 * torch.randn(len(p), LATENT, generator=own) for p in labels.split(8192))
+    features = stacked(((latent @ mixing).relu().numpy() for latent in latents), (rows, width), np.float32)
+    np.savez(path, features=features, labels=labels.numpy())
 
 
-def _fit_and_predict(folder: Path, labels: np.ndarray, truth: np.ndarray, device: str) -> dict[str, Any]:
-    source = np.memmap(folder / "source", np.float16, "r").reshape(len(labels), -1)
-    target = np.memmap(folder / "target", np.float16, "r").reshape(len(truth), -1)
-    start = time.perf_counter()
-    adapter = FlowAdapter(device=device).fit(source, labels, target)
-    predictions = adapter.predict(target)
-    seconds = time.perf_counter() - start
-    return {
-        "seconds": seconds,
-        "peak_gb": _peak_memory() / 1e9,
-        "source_only": accuracy(adapter.classifier_.predict(target), truth),
-        "flow": accuracy(predictions, truth),
-    }
+def _adapt(folder: Path, device: str) -> dict[str, Any]:
+    seconds, model = timed(
+        run_adaptation, Settings(str(folder), target="target", out=folder / ".run", device=device)
+    )
+    return {"seconds": seconds, "peak_gb": _peak_memory() / 1e9, **model.results["accuracy"]}
 
 
 def _peak_memory() -> int:
@@ -78,6 +68,8 @@ def _peak_memory() -> int:
         import psutil
 
         return psutil.Process().memory_info().peak_wset
+    if sys.platform == "linux":  # There, a new process inherits its parent's ru_maxrss.
+        return 1024 * int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0])
     import resource
 
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss

@@ -22,7 +22,7 @@ from evals.adaptation.tasks import Suite
 from evals.calibration.benchmark import Draw, evaluate
 from evals.harm import benchmark
 from evals.records import open_records
-from evals.speed import fitting, scale
+from evals.speed import commands, fitting, scale
 from evals.speed.options import Options as SpeedOptions
 from shared.cli import main
 from shared.errors import UserError
@@ -202,9 +202,17 @@ def test_the_fitting_benchmark_scores_ours_and_skadas(tmp_path):
 
 
 def test_the_synthetic_shift_of_the_scale_benchmark_is_one_that_the_flow_repairs(tmp_path):
-    labels = [scale.write_domain(tmp_path / name, 600, 64, 5) for name in ("source", "target")]
-    result = scale._fit_and_predict(tmp_path, *labels, "cpu")
+    for name in ("source", "target"):
+        scale.write_features(tmp_path / f"{name}.npz", 600, 64, 5)
+    result = scale._adapt(tmp_path, "cpu")
     assert result["flow"] > result["source_only"] and result["peak_gb"] > 0
+
+
+def test_commands_are_timed_beside_the_import_and_a_failure_is_not_a_time(tmp_path):
+    table = commands.measure(SpeedOptions(quick=True))
+    assert table.command[1] == "adapt.run" and table.times_the_import[0] == 1 and (table.seconds > 0).all()
+    with pytest.raises(UserError, match="broken"):
+        commands._seconds(["-c", "raise SystemExit('broken')"], tmp_path, once=True)
 
 
 def test_calibration_is_judged_by_weights_from_other_datasets():
