@@ -120,9 +120,9 @@ CPU = TokenRecipe(
     images=2500,
     decoder=DecoderStage(_DRAWING, ReconstructionConfig(_NETWORKS)),
     classifier=ClassifierStage(Schedule(300, 32, 1e-3, shape="cosine", precision="fastest")),
-    flow=FlowStage(_muon(4000, 48, 3e-3)),
+    flow=FlowStage(_muon(2400, 48, 3e-3)),
     reflow=ReflowStage(_muon(400, 48, 2e-3), _PAIRS),
-    distill=DistillStage(_muon(1000, 48, 2e-3), _PAIRS),
+    distill=DistillStage(_muon(700, 48, 2e-3), _PAIRS),
     polish=PolishStage(replace(_DRAWING, steps=800, rate=4e-4, average=0.99)),
 )
 
