@@ -1,5 +1,6 @@
 """What every command does around its work: parse, and turn failures into one sentence."""
 
+import atexit
 import gc
 import io
 import logging
@@ -23,6 +24,7 @@ def main(options: Any, command: Callable[[Any], object], argv: Sequence[str] | N
     """
     _let_idle_threads_sleep()
     gc.set_threshold(50_000)  # The many objects of torch's import all stay, and need not be scanned often.
+    atexit.register(_skip_last_collection)
     module = getattr(sys.modules["__main__"].__spec__, "name", "").removesuffix(".__main__")
     parsed = tyro.cli(options, args=argv, prog=f"python -m {module}" if module else None)
     first = os.environ.get("RANK", "0") == "0"
@@ -66,3 +68,9 @@ def _let_idle_threads_sleep() -> None:
     if "OMP_WAIT_POLICY" not in os.environ:
         os.environ.setdefault("GOMP_SPINCOUNT", "1000")  # GNU's runtime, on Linux; its default is 300,000
         os.environ.setdefault("KMP_BLOCKTIME", "1")  # LLVM's and Intel's, in ms; their default is 200
+
+
+def _skip_last_collection() -> None:
+    """It takes half a second. torch's compiler needs it: Triton would report its objects as leaks."""
+    if "torch._dynamo" not in sys.modules:
+        gc.freeze()
