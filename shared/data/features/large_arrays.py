@@ -16,6 +16,7 @@ from shared.runs.atomic import writing_in
 
 _LARGEST_IN_MEMORY = 2**28
 _ROWS_AT_ONCE = 4096
+_SCATTERED_ROWS = 128  # Linux may map 2 MiB around each.
 
 
 class _Scratch(mmap.mmap):
@@ -44,6 +45,9 @@ def rows_of(array: np.ndarray, rows: Any) -> np.ndarray:
         owner = owner.base
     if not isinstance(owner, _Scratch) or sys.platform == "win32":
         return array[rows]
+    if not isinstance(rows, slice) and len(rows) > _SCATTERED_ROWS:
+        pieces = np.array_split(rows, math.ceil(len(rows) / _SCATTERED_ROWS))
+        return np.concatenate([rows_of(array, piece) for piece in pieces])
     part = np.array(array[rows])
     owner.madvise(mmap.MADV_DONTNEED)
     return part

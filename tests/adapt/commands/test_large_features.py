@@ -28,6 +28,7 @@ def test_a_run_on_disk_equals_one_in_memory_and_keeps_the_inputs_order(tmp_path,
     in_memory = predictions("memory")
     monkeypatch.setattr(large_arrays, "_LARGEST_IN_MEMORY", 0)
     monkeypatch.setattr(large_arrays, "_ROWS_AT_ONCE", 7)
+    monkeypatch.setattr(large_arrays, "_SCATTERED_ROWS", 3)
     assert isinstance(read_feature_file(tmp_path / "b.npz").matrix.base, mmap.mmap)
     pd.testing.assert_frame_equal(predictions("disk"), in_memory)
     assert in_memory["item"].tolist() == list(range(50))
