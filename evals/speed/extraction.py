@@ -1,5 +1,6 @@
 """Feature extraction beside a plain timm and ``ImageFolder`` loop: images a second, and accuracy."""
 
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
@@ -16,12 +17,12 @@ from torchvision.datasets.folder import IMG_EXTENSIONS
 
 from adapt.settings import DEFAULT_BACKBONE, FINETUNE_BACKBONE
 from evals.speed.options import Options
-from evals.speed.timing import timed
+from evals.speed.timing import in_new_process, timed
 from shared.data.datasets.digits import digits_root
 from shared.data.domain import Domain
-from shared.data.features.extraction import Arithmetic, Extractor, fastest_arithmetic
+from shared.data.features.extraction import Arithmetic, Extractor
 from shared.data.inputs import read_sources
-from shared.devices import choose_device
+from shared.devices import choose_device, has_bfloat16, has_int8
 from shared.nets.backbones import Backbone
 
 IMAGES = {"cpu": 320, "gpu": 4096, "quick": 8}
@@ -32,8 +33,9 @@ COLUMNS = ["backbone", "extraction", "images", "images_per_second", "speed_up", 
 def measure(options: Options) -> pd.DataFrame:
     """One row for each backbone and way of extracting, on the same images, none of them cached.
 
-    Our time includes preparing the network and hashing the files. Accuracy is that of a linear
-    classifier, cross-validated within the folder, and cosine is to the plain loop's features.
+    Each runs in its own process. Our time includes preparing the network and hashing the files.
+    Accuracy is that of a linear classifier, cross-validated within the folder, and cosine is to the
+    plain loop's features.
     """
     device = choose_device(options.device)
     folder = options.images or digits_root() / "photos"
@@ -45,18 +47,19 @@ def measure(options: Options) -> pd.DataFrame:
     domain = images.take(labels.groupby(labels).head(each).index[:count].tolist())
     classifier = LogisticRegression(C=100, max_iter=500)
     folds = min(4, max(map(domain.labels.count, domain.classes)))
-    rows, fastest = [], fastest_arithmetic(device)
+    rows = []
+    usable: dict[Arithmetic, bool] = {
+        "float32": True,
+        "int8": has_int8(device),
+        "bfloat16": has_bfloat16(device),
+    }
     for name in (FINETUNE_BACKBONE, DEFAULT_BACKBONE):
-        backbone = Backbone(name, 56 if options.quick else None).to(device)
-        ways = {
-            "timm + ImageFolder": partial(_plain_loop, backbone, device, folder),
-            "ours in float32": partial(_ours, backbone, device, "float32"),
-            f"ours in {fastest}": partial(_ours, backbone, device, fastest),
-        }
+        backbone = Backbone(name, 56 if options.quick else None)
+        ways = {"timm + ImageFolder": partial(_plain_loop, backbone, device, folder)}
+        ways |= {f"ours in {kind}": partial(_ours, backbone, device, kind) for kind in usable if usable[kind]}
         results = []
         for way, extract in ways.items():
-            extract(domain.take(range(min(4, len(domain)))))  # Warm up.
-            seconds, raw = timed(extract, domain)
+            seconds, raw = in_new_process(_warm_time, extract, domain)
             results.append((seconds, features := normalize(raw.astype(np.float32))))
             accuracy = 100 * cross_val_score(classifier, features, domain.labels, cv=folds).mean()
             plain_seconds, plain = results[0]
@@ -65,13 +68,19 @@ def measure(options: Options) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=COLUMNS)
 
 
+def _warm_time(extract: Callable[[Domain], np.ndarray], domain: Domain) -> tuple[float, np.ndarray]:
+    extract(domain.take(range(min(4, len(domain)))))
+    return timed(extract, domain)
+
+
 def _ours(backbone: Backbone, device: torch.device, arithmetic: Arithmetic, domain: Domain) -> np.ndarray:
-    return Extractor(backbone, device, arithmetic)(domain, cache=False).matrix
+    return Extractor(backbone, choose_device(device), arithmetic)(domain, cache=False).matrix
 
 
 @torch.no_grad()
 def _plain_loop(backbone: Backbone, device: torch.device, folder: Path, domain: Domain) -> np.ndarray:
     """The loop of a tutorial: float32, batches of 32, and loader processes where there is a GPU to feed."""
+    backbone.to(device)
     steps = [transforms.Resize((backbone.size, backbone.size)), transforms.ToTensor()]
     dataset = ImageFolder(folder, transforms.Compose(steps))
     position = {Path(path): index for index, (path, _) in enumerate(dataset.samples)}

@@ -2,8 +2,6 @@
 
 import sys
 import tempfile
-from concurrent.futures import ProcessPoolExecutor
-from multiprocessing import get_context
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +12,7 @@ import torch
 from adapt.runs.pipeline import run_adaptation
 from adapt.settings import Settings
 from evals.speed.options import Options
-from evals.speed.timing import timed
+from evals.speed.timing import in_new_process, timed
 from shared import seeds
 from shared.data.cache import cache_folder
 from shared.data.features.large_arrays import stacked
@@ -34,11 +32,8 @@ def measure(options: Options) -> pd.DataFrame:
         with tempfile.TemporaryDirectory(dir=cache_folder("scale")) as folder:
             for name, share in SHARES.items():
                 write_features(Path(folder, f"{name}.npz"), round(share * rows), width, classes)
-            with ProcessPoolExecutor(1, get_context("spawn")) as fresh_process:
-                job = fresh_process.submit(_adapt, Path(folder), options.device)
-        results.append(
-            {"data": "synthetic", "rows": rows, "width": width, "classes": classes, **job.result()}
-        )
+            found = in_new_process(_adapt, Path(folder), options.device)
+        results.append({"data": "synthetic", "rows": rows, "width": width, "classes": classes, **found})
     table = pd.DataFrame(results)
     return table.assign(times_as_long=table.seconds / table.seconds.iloc[0])
 

@@ -2,6 +2,8 @@
 
 import time
 from collections.abc import Callable, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
 from statistics import median
 from typing import Any
 
@@ -21,3 +23,9 @@ def interleaved(works: Sequence[Callable[[], object]], repeats: int) -> list[flo
     orders = (-1 if turn % 2 else 1 for turn in range(repeats + 1))
     turns = [[timed(work)[0] for work in works[::order]][::order] for order in orders]
     return [median(times) for times in zip(*turns[1:], strict=True)]
+
+
+def in_new_process(work: Callable[..., Any], *arguments: Any) -> Any:
+    """The result of `work` in a process that has neither our memory nor our allocator's settings."""
+    with ProcessPoolExecutor(1, get_context("spawn")) as process:
+        return process.submit(work, *arguments).result()
