@@ -1,3 +1,4 @@
+import mmap
 import os
 import subprocess
 import sys
@@ -136,7 +137,7 @@ def test_unreadable_images_never_shift_labels(extractor, domain, monkeypatch):
     rest, expected = extractor(domain), whole.take([row for row in range(40) if row not in (3, 25)])
     assert [entry.item for entry in rest.skipped] == [str(domain.files[3]), str(domain.files[25])]
     assert (rest.items, rest.labels) == (expected.items, expected.labels)
-    assert isinstance(rest.matrix, np.memmap) and np.array_equal(rest.matrix, expected.matrix)
+    assert isinstance(rest.matrix.base, mmap.mmap) and np.array_equal(rest.matrix, expected.matrix)
 
 
 WORKER = """
