@@ -20,7 +20,7 @@ from torch import Tensor, nn
 from adapt.estimators import checks
 from adapt.estimators.classifier import SourceClassifier, TorchClassifier, as_input
 from adapt.estimators.fit_data import FitData, with_source, without_source
-from adapt.estimators.matrices import CHUNK_ROWS, as_matrix, chunks, read
+from adapt.estimators.matrices import as_matrix, chunks, read
 from adapt.estimators.transport_maps import Transport
 from adapt.labelling.config import LabellingConfig
 from adapt.labelling.decision import Decision
@@ -30,6 +30,7 @@ from adapt.uncertainty.answers import Answers
 from adapt.uncertainty.calibration import Calibrator, Uncalibrated, estimate_accuracy
 from adapt.uncertainty.review import review_order
 from shared.data.cache import cache_key
+from shared.data.features.large_arrays import in_parts
 from shared.devices import choose_device
 from shared.errors import UserError, require_positive
 from shared.runs.folder import Run
@@ -96,7 +97,7 @@ class Adapter(ClassifierMixin, OneToOneFeatureMixin, TransformerMixin, BaseEstim
         self.answers_ = Answers.of(data, self._numbers(data.names))
         calibrator = Calibrator.of(data, self._numbers(data.names), len(self.classes_), predicted, unknown)
         self.calibrator_: Calibrator | Uncalibrated = calibrator
-        rows = zip(chunks(data.target, sample.rows), predicted.split(CHUNK_ROWS), strict=True)
+        rows = zip(chunks(data.target, sample.rows), in_parts(predicted), strict=True)
         confidence = torch.cat([calibrator(x, labels)[0].amax(1) for x, labels in rows])
         right = (confidence * (1 - unknown))[sample.labels == UNLABELLED]
         self.estimated_accuracy_: dict[str, float] | None = estimate_accuracy(right)

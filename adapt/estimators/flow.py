@@ -9,7 +9,7 @@ from torch import Tensor
 
 from adapt.estimators.base import Adapter
 from adapt.estimators.fit_data import FitData
-from adapt.estimators.matrices import CHUNK_ROWS, chunks
+from adapt.estimators.matrices import chunks
 from adapt.estimators.projection import Projection
 from adapt.estimators.transport_maps import ClassFlow, Identity, Transport, on_sphere
 from adapt.labelling.decision import Decision
@@ -18,6 +18,7 @@ from adapt.labelling.graph import neighbour_rows, smooth
 from adapt.labelling.self_training import PseudoLabels
 from adapt.labelling.whitening import class_means
 from shared import seeds
+from shared.data.features.large_arrays import in_parts
 from shared.flow.couplings import noisy_start, stored_pairs
 from shared.flow.matching import FlowMatching
 from shared.neighbours import nearest
@@ -122,7 +123,7 @@ def fit_decoder(points: Tensor, features: np.ndarray, rows: np.ndarray) -> tuple
     centred = points - points.mean(0)
     products, total = torch.zeros(points.shape[1], features.shape[1]), torch.zeros(features.shape[1])
     low, high = total + torch.inf, total - torch.inf
-    for z, x in zip(centred.split(CHUNK_ROWS), chunks(features, rows), strict=True):
+    for z, x in zip(in_parts(centred), chunks(features, rows), strict=True):
         products += z.T @ x
         total += x.sum(0)
         low, high = low.minimum(x.amin(0)), high.maximum(x.amax(0))

@@ -8,10 +8,8 @@ import torch
 from torch import Tensor
 
 from adapt.labelling.whitening import rank_in_class
-from shared.data.features.large_arrays import rows_of
+from shared.data.features.large_arrays import in_parts, rows_of
 from shared.errors import UserError
-
-CHUNK_ROWS = 4096
 
 
 def as_matrix(values: Any, name: str, width: int | None = None) -> np.ndarray:
@@ -44,9 +42,7 @@ def read(matrix: np.ndarray, rows: Any = slice(None)) -> Tensor:
 
 def chunks(matrix: np.ndarray, rows: np.ndarray | None = None) -> Iterator[Tensor]:
     """All of `matrix`, or `rows` of it, as at least one float32 chunk."""
-    for start in range(0, max(1, len(matrix if rows is None else rows)), CHUNK_ROWS):
-        part = slice(start, start + CHUNK_ROWS)
-        yield read(matrix, part if rows is None else rows[part])
+    return map(read, in_parts(matrix, rows))
 
 
 def sample(count: int, most: int, generator: torch.Generator) -> np.ndarray:

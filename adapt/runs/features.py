@@ -9,9 +9,8 @@ import numpy as np
 from adapt.runs.encoder import Encoder
 from adapt.runs.finetune import finetune
 from adapt.runs.problem import Problem
-from shared.data.cache import array_digest
 from shared.data.domain import UNLABELLED, Domain, merge
-from shared.data.features.large_arrays import in_parts
+from shared.data.features.large_arrays import array_digest, in_parts
 from shared.data.images import report_skipped
 from shared.devices import choose_device
 from shared.errors import UserError

@@ -20,9 +20,9 @@ from adapt.runs.own_model import OwnModel
 from adapt.runs.problem import Problem, read_problem
 from adapt.settings import Settings
 from shared import processes
-from shared.data.cache import array_digest, cache_key
+from shared.data.cache import cache_key
 from shared.data.datasets.domains import require_a_dataset_in
-from shared.data.features.large_arrays import matrix_digest
+from shared.data.features.large_arrays import array_digest
 from shared.devices import choose_device
 from shared.errors import UserError
 from shared.messages import log
@@ -103,7 +103,7 @@ def _fit(
     head, classes = (own.head, own.classes) if own else (None, None)
     weights = [array_digest(part.detach().numpy()) for part in head.parameters()] if head else None
     labels = json.dumps([source.labels, given, classes, weights, methods.FORMAT])
-    inputs = cache_key(matrix_digest(source.matrix), matrix_digest(target.matrix), labels)
+    inputs = cache_key(array_digest(source.matrix), array_digest(target.matrix), labels)
     record = run.folder / FITTED_ON
     fitted_on = processes.on_main(lambda: record.exists() and record.read_bytes())
     if fitted_on == inputs.encode() and run.weights("adapter").exists():

@@ -14,11 +14,12 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from adapt.estimators.fit_data import FitData
-from adapt.estimators.matrices import CHUNK_ROWS, sample
+from adapt.estimators.matrices import sample
 from adapt.estimators.projection import Projection
 from adapt.estimators.transport_maps import ClassFlow, Transport, on_sphere
 from adapt.labelling.whitening import TINY, class_means, class_sums, unit_trace, whitener
 from shared import seeds
+from shared.data.features.large_arrays import in_parts
 
 WEIGHTS = {
     "target_margin": 3.54,  # cosine to the class's mean in the target, less that to the next class's
@@ -83,7 +84,7 @@ class Calibrator:
 
         rows = torch.from_numpy(sample(len(points), MEMORY_ROWS, seeds.generator("memory")))
         memory, said = points[rows], predicted[rows]
-        found = [_neighbours(part, memory) for part in memory.split(CHUNK_ROWS)]
+        found = [_neighbours(part, memory) for part in in_parts(memory)]
         similarity, nearest = (torch.cat(part) for part in zip(*found, strict=True))
         votes = (_attention(similarity) * (said[nearest[:, 1:]] == said[:, None])).sum(1, keepdim=True)
         present = torch.bincount(said, minlength=classes) > 0

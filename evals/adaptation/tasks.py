@@ -9,7 +9,7 @@ from evals.adaptation.options import BenchmarkOptions
 from shared.data.cache import cache_key
 from shared.data.datasets.domains import is_tree, open_dataset, require_a_dataset_in
 from shared.data.domain import UNLABELLED, Domain
-from shared.data.features.large_arrays import matrix_digest
+from shared.data.features.large_arrays import array_digest
 from shared.data.images import content_digest, read_ahead
 from shared.data.names import match_name
 from shared.errors import UserError
@@ -67,7 +67,7 @@ class Suite:
 
 
 def _content(domain: Domain) -> object:
-    return list(read_ahead(content_digest, domain.files)) if domain.files else matrix_digest(domain.matrix)
+    return list(read_ahead(content_digest, domain.files)) if domain.files else array_digest(domain.matrix)
 
 
 def open_suites(options: BenchmarkOptions) -> list[Suite]:

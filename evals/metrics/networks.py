@@ -11,7 +11,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from shared.data.cache import array_digest, cache_folder, cache_key
+from shared.data.cache import cache_folder, cache_key
+from shared.data.features.large_arrays import array_digest
 from shared.data.pixels.batches import in_batches
 from shared.devices import autocast, uses_bfloat16
 from shared.errors import UserError

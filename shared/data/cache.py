@@ -5,7 +5,6 @@ import os
 from collections.abc import Callable
 from pathlib import Path
 
-import numpy as np
 from filelock import FileLock
 from platformdirs import user_cache_path
 
@@ -30,10 +29,6 @@ def cache_folder(*parts: str) -> Path:
 def cache_key(*parts: object) -> str:
     """A file name that stands for ``parts``."""
     return hashlib.sha256("\n".join(map(str, parts)).encode()).hexdigest()[:32]
-
-
-def array_digest(array: np.ndarray) -> str:
-    return hashlib.sha256(np.ascontiguousarray(array).data).hexdigest()
 
 
 def dataset_built(name: str, fill: Callable[[Path], object]) -> Path:

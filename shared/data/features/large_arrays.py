@@ -53,15 +53,14 @@ def rows_of(array: np.ndarray, rows: Any) -> np.ndarray:
     return part
 
 
-def in_parts(array: np.ndarray, rows: np.ndarray | None = None) -> Iterator[np.ndarray]:
-    """All of ``array``, or ``rows`` of it, a few thousand rows at a time."""
-    for start in range(0, len(array if rows is None else rows), _ROWS_AT_ONCE):
+def in_parts(array: Any, rows: np.ndarray | None = None) -> Iterator[Any]:
+    """All of an array or a tensor, or ``rows`` of it, in at least one part of a few thousand rows."""
+    for start in range(0, max(1, len(array if rows is None else rows)), _ROWS_AT_ONCE):
         part = slice(start, start + _ROWS_AT_ONCE)
         yield rows_of(array, part if rows is None else rows[part])
 
 
-def matrix_digest(array: np.ndarray) -> str:
-    """As `array_digest`, read in parts."""
+def array_digest(array: np.ndarray) -> str:
     digest = hashlib.sha256()
     for part in in_parts(array):
         digest.update(np.ascontiguousarray(part).data)

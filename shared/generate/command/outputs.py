@@ -8,7 +8,8 @@ import numpy as np
 import pandas as pd
 from PIL import Image
 
-from shared.data.cache import array_digest, cache_key
+from shared.data.cache import cache_key
+from shared.data.features.large_arrays import array_digest
 from shared.data.images import Skipped, UnreadableImage, read_image, report_skipped
 from shared.errors import UserError
 from shared.generate.command.options import Edit

@@ -1,5 +1,6 @@
 """Features past the size at which they go to disk."""
 
+import hashlib
 import mmap
 
 import numpy as np
@@ -7,7 +8,6 @@ import pandas as pd
 
 from adapt.runs.pipeline import run_adaptation
 from adapt.settings import Settings
-from shared.data.cache import array_digest
 from shared.data.features import large_arrays
 from shared.data.features.files import read_feature_file
 
@@ -41,4 +41,4 @@ def test_reading_rows_keeps_what_was_written_to_a_map(tmp_path, monkeypatch):
     for array in large_arrays.scratch_array((9, 2000), float), np.load(tmp_path / "mine.npy", mmap_mode="c"):
         array[4] = 7
         assert large_arrays.rows_of(array[2:], [2]).mean() == 7 == array[4].mean()
-        assert large_arrays.matrix_digest(array) == array_digest(array)
+        assert large_arrays.array_digest(array) == hashlib.sha256(array.tobytes()).hexdigest()
