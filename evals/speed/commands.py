@@ -15,6 +15,7 @@ import numpy as np
 import pandas as pd
 from PIL import Image
 
+from adapt.settings import DEFAULT_BACKBONE
 from evals.speed.options import Options
 from evals.speed.scale import DOMAINNET, QUICK, write_features
 from evals.speed.timing import timed
@@ -31,6 +32,13 @@ _REPEATED_UNDER = 8.0
 _FIT = """import numpy as np; from adapt import FlowAdapter
 s, t = (dict(np.load(f"{}/{{name}}.npz")) for name in ("source", "target"))
 FlowAdapter().fit(s["features"], s["labels"], t["features"]).predict(t["features"])"""
+_PLAIN = """import torch; from torchvision import datasets, transforms as t
+from shared.nets.backbones import pretrained_model
+model = pretrained_model("{}", num_classes=0).eval(); config = model.pretrained_cfg
+steps = t.Compose([t.Resize((224, 224)), t.ToTensor(), t.Normalize(config["mean"], config["std"])])
+images = datasets.ImageFolder("many", steps)
+chosen = torch.utils.data.Subset(images, [row for row, side in enumerate(images.targets) if side >= {}])
+with torch.no_grad(): torch.cat([model(batch) for batch, _ in torch.utils.data.DataLoader(chosen, 32)])"""
 _EXPLAIN = """from adapt import AdaptedModel; from shared.data.images import read_image
 AdaptedModel("few-run").explain(read_image("one.png"))"""
 _TRANSLATE = """from translate.model import Translator; from shared.data.images import read_image
@@ -107,6 +115,8 @@ def _on_images(folder: Path, options: Options) -> Iterator[Case]:
         yield _command(f"{len(rows):,} images", line)
     yield _command("1 image", "adapt.apply many-run one.png")
     yield _command(f"{len(rows) // 2:,} images", "adapt.apply many-run many/target")
+    for first, count in enumerate((len(rows), len(rows) // 2)):
+        yield "timm + ImageFolder", f"{count:,} images", ["-c", _PLAIN.format(DEFAULT_BACKBONE, first)]
     yield "AdaptedModel explain", "1 image", ["-c", _EXPLAIN]
     yield _command("DINOv2-S", "adapt.export many-run")
 

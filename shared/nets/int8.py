@@ -41,7 +41,8 @@ class Int8Linear(nn.Module):
         smooth = x * self.smoothing
         low = smooth.amin(-1, keepdim=True)
         step = (smooth.amax(-1, keepdim=True) - low).clamp_min_(1e-20) / 255
-        levels = torch.addcdiv(0.5 - low / step, smooth, step, out=smooth).to(torch.uint8)
+        # torch vectorises each of these steps, but not `addcdiv` on two columns, nor a direct cast.
+        levels = smooth.sub_(low - step / 2).mul_(1 / step).to(torch.int16).to(torch.uint8)
         y = torch.ops.onednn.qlinear_pointwise(
             levels, 1.0, 0, *self.quantised, None, 1.0, 0, torch.float32, "none", [], ""
         )
@@ -67,6 +68,8 @@ def quantised(backbone: Backbone) -> Backbone:
             if type(layer) is nn.Linear:
                 hooks.enter_context(layer.register_forward_pre_hook(partial(convert, name)))
         expected = backbone(probe)
+    if not layers:
+        return backbone
     result = copy.deepcopy(backbone, {id(backbone.get_submodule(n)): layer for n, layer in layers.items()})
     return result if torch.cosine_similarity(result(probe), expected).min() >= LEAST_COSINE else backbone
 

@@ -26,6 +26,7 @@ from shared.messages import log, progress
 from shared.nets.backbones import Backbone, Framing
 from shared.nets.inference import for_inference
 from shared.nets.int8 import quantised
+from shared.nets.merging import KEPT, can_merge, with_merging
 from shared.runs.atomic import atomic_path
 
 _BATCHES_PER_SHARD = 16
@@ -84,20 +85,21 @@ class Extractor:
         self._backbone, self._device = backbone, device
         self._arithmetic = arithmetic or fastest_arithmetic(device)
         # On a CPU, a batch is fastest when its activations fit in the processor's cache.
-        rows_at_224 = 128 if device.type == "cuda" else 4
+        rows_at_224 = 128 if device.type == "cuda" else 8 if self._arithmetic == "int8" else 4
         self._batch = min(128, max(1, round(rows_at_224 * (224 / self.size) ** 2)))
         self._framing = backbone.framing
 
     @cached_property
     def _model(self) -> Backbone:
         model = for_inference(self._backbone, self._device, self._arithmetic == "bfloat16")
-        return quantised(model) if self._arithmetic == "int8" else model
+        return with_merging(quantised(model)) if self._arithmetic == "int8" else model
 
     @cached_property
     def _key(self) -> str:
         normalise, weights = self._backbone.normalise, self._backbone.fingerprint()
         pixels = (self._framing, normalise.mean.flatten(), normalise.std.flatten())
-        return cache_key(decoding.VERSION, self.name, pixels, weights, self._device.type, self._arithmetic)
+        way = ("int8", KEPT) if self._arithmetic == "int8" and can_merge(self._backbone) else self._arithmetic
+        return cache_key(decoding.VERSION, self.name, pixels, weights, self._device.type, way)
 
     def __call__(self, domain: Domain, cache: bool = True) -> Domain:
         """``domain`` with its features, and without its unreadable images, which become ``skipped``.
