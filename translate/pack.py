@@ -18,6 +18,8 @@ class Options:
     """A finished translation run."""
     out: Path
     """A new folder."""
+    int8: bool = False
+    """Store the weights in 8 bits, which about halves the size again."""
 
 
 def run(options: Options) -> None:
@@ -38,9 +40,10 @@ def run(options: Options) -> None:
     # The encoder stays exact, so that codes in the cache serve both copies.
     for name in (MANIFEST, SEEN, *["encoder.safetensors"] * on_tokens):
         shutil.copyfile(source.folder / name, options.out / name)
+    dtype = torch.int8 if options.int8 else torch.float16
     for stage in (translator.stage, *[last_decoder(source), "subject"] * on_tokens):
         network = load_network(source.weights(stage), torch.device("cpu"))
-        save_network(options.out / source.weights(stage).name, network, torch.float16)
+        save_network(options.out / source.weights(stage).name, network, dtype)
     if (pair := Origin.of(source).pair) and not Path(pair).is_absolute():
         Origin(pair).note_in(replace(source, folder=options.out))
     print(f"Wrote {options.out}, {sum(path.stat().st_size for path in options.out.iterdir()) / 1e6:.1f} MB.")

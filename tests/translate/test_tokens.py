@@ -55,10 +55,13 @@ def test_one_command_trains_every_stage_and_says_that_it_is_a_trial(tiny, photos
     assert command(photos, tmp_path / "run", "--steps", 2, "--guidance", 1).config["space"] == "tokens"
 
     main(pack.Options, pack.run, [str(run.folder), "--out", str(tmp_path / "packed")])
+    main(pack.Options, pack.run, [str(run.folder), "--out", str(tmp_path / "int8"), "--int8"])
     assert not any(str(tmp_path).encode() in path.read_bytes() for path in (tmp_path / "packed").iterdir())
     given = np.asarray(Image.open(photos[0] / "5.png"))
-    whole, packed = (Translator.open(tmp_path / name).aligned(given).image for name in ("run", "packed"))
-    assert np.abs(whole.astype(int) - packed).mean() < 1
+    whole, *packed = (Translator.open(tmp_path / n).aligned(given).image for n in ("run", "packed", "int8"))
+    assert np.abs(whole.astype(int) - packed).mean((1, 2, 3)).max() < 1
+    half, quarter = ((tmp_path / name / "distill.safetensors").stat().st_size for name in ("packed", "int8"))
+    assert quarter < 0.6 * half
 
 
 def test_crashes_end_in_the_same_weights(tiny, photos, tmp_path, monkeypatch, unannounced):
