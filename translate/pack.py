@@ -25,7 +25,6 @@ class Options:
 def run(options: Options) -> None:
     import torch
 
-    from shared.runs.folder import MANIFEST
     from shared.runs.networks import load_network, save_network
     from shared.stages.model import last_decoder
     from shared.stages.origin import Origin
@@ -37,15 +36,17 @@ def run(options: Options) -> None:
     if options.out.exists() and any(options.out.iterdir()):
         raise UserError(f"{options.out} is not empty; choose a new --out.")
     options.out.mkdir(parents=True, exist_ok=True)
+    packed = replace(source, folder=options.out)
+    packed.write_manifest()
     # The encoder stays exact, so that codes in the cache serve both copies.
-    for name in (MANIFEST, SEEN, *["encoder.safetensors"] * on_tokens):
+    for name in (SEEN, *["encoder.safetensors"] * on_tokens):
         shutil.copyfile(source.folder / name, options.out / name)
     dtype = torch.int8 if options.int8 else torch.float16
     for stage in (translator.stage, *[last_decoder(source), "subject"] * on_tokens):
         network = load_network(source.weights(stage), torch.device("cpu"))
-        save_network(options.out / source.weights(stage).name, network, dtype)
+        save_network(packed.weights(stage), network, dtype)
     if (pair := Origin.of(source).pair) and not Path(pair).is_absolute():
-        Origin(pair).note_in(replace(source, folder=options.out))
+        Origin(pair).note_in(packed)
     print(f"Wrote {options.out}, {sum(path.stat().st_size for path in options.out.iterdir()) / 1e6:.1f} MB.")
 
 

@@ -69,7 +69,7 @@ class Run:
         if self.has_saved(stage) and stage in self.stages:
             self._refuse(differences(self.stages[stage], *settings, prefix=f"{stage}."))
         self.stages[stage] = plain(members(*settings))
-        processes.on_main(self._write)
+        processes.on_main(self.write_manifest)
 
     def has_saved(self, stage: str) -> bool:
         return processes.on_main(lambda: self.weights(stage).exists() or self.checkpoint(stage).exists())
@@ -96,9 +96,9 @@ class Run:
             self.stages.update(stored.stages)
         elif any(path.suffix.lower() in _OUR_SUFFIXES for path in self.folder.iterdir()):
             raise UserError(f"{self.folder} holds files that a run could overwrite; choose a new `out`.")
-        self._write()
+        self.write_manifest()
 
-    def _write(self) -> None:
+    def write_manifest(self) -> None:
         manifest = {"format": FORMAT, "kind": self.kind, "config": self.config, "stages": self.stages}
         write_json(self.folder / MANIFEST, manifest)
 

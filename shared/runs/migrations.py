@@ -4,7 +4,7 @@ import hashlib
 import re
 from typing import Any
 
-FORMAT = 2
+FORMAT = 3
 _SCHEDULE = ("steps", "batch", "rate", "betas", "weight_decay", "shape", "warmup", "clip", "average")
 _CHECKPOINT_NAMES = {
     "task/eyes.": "task/discriminator.networks.",
@@ -14,7 +14,10 @@ _CHECKPOINT_NAMES = {
 
 
 def migrate_manifest(manifest: dict[str, Any]) -> dict[str, Any]:
-    """Format 2 describes the flows and stages of every kind of run in the same words."""
+    """Format 2 describes the flows and stages of every kind of run in the same words.
+
+    Format 3 adds weights in 8 bits, and changes nothing else.
+    """
     if manifest["format"] == 1 and manifest["kind"] in _FROM_FORMAT_1:
         _FROM_FORMAT_1[manifest["kind"]](manifest["config"], manifest["stages"])
     return manifest | {"format": FORMAT}

@@ -123,12 +123,20 @@ def test_the_flow_learns_both_directions(tiny, photos, tmp_path, unannounced):
         assert other < 0.75 * own
 
 
-def test_a_stored_run_still_gives_its_result():
-    translator, given = Translator.open(FIXTURE, device="cpu"), np.asarray(Image.open(FIXTURE / "input.png"))
+@pytest.mark.parametrize("name", ["translation-2", "translation-3"])
+def test_a_stored_run_still_gives_its_result(name):
+    """The second is the first, packed in 8 bits."""
+    translator = Translator.open(FIXTURE.with_name(name), device="cpu")
+    given = np.asarray(Image.open(FIXTURE / "input.png"))
     expected = np.asarray(Image.open(FIXTURE / "expected.png"), int)
     assert (
         np.abs(translator.aligned(given).image - expected).mean() < 1.5 < np.abs(given - expected).mean() / 4
     )
+
+
+def test_a_bundled_way_back_is_packed_as_that(tmp_path):
+    main(pack.Options, pack.run, ["dog2cat", "--out", str(tmp_path)])
+    assert Run.open(tmp_path).config == find_run("dog2cat").config != find_run("cat2dog").config
 
 
 @pytest.mark.parametrize("coupling", ["plan", "minibatch", "independent"])
