@@ -27,7 +27,7 @@ def run(options: Options) -> None:
 
     from shared.runs.networks import load_network, save_network
     from shared.stages.model import last_decoder
-    from shared.stages.origin import Origin
+    from shared.stages.origin import NOTE, Origin
     from translate.domains import SEEN
     from translate.model import Translator
 
@@ -45,7 +45,8 @@ def run(options: Options) -> None:
     for stage in (translator.stage, *[last_decoder(source), "subject"] * on_tokens):
         network = load_network(source.weights(stage), torch.device("cpu"))
         save_network(packed.weights(stage), network, dtype)
-    if (pair := Origin.of(source).pair) and not Path(pair).is_absolute():
+    pair = Origin.of(source).pair if (source.folder / NOTE).is_file() else None
+    if pair and not Path(pair).is_absolute():
         Origin(pair).note_in(packed)
     print(f"Wrote {options.out}, {sum(path.stat().st_size for path in options.out.iterdir()) / 1e6:.1f} MB.")
 

@@ -55,7 +55,7 @@ def test_one_command_trains_every_stage_and_says_that_it_is_a_trial(tiny, photos
     assert command(photos, tmp_path / "run", "--steps", 2, "--guidance", 1).config["space"] == "tokens"
 
     main(pack.Options, pack.run, [str(run.folder), "--out", str(tmp_path / "packed")])
-    main(pack.Options, pack.run, [str(run.folder), "--out", str(tmp_path / "int8"), "--int8"])
+    main(pack.Options, pack.run, [str(tmp_path / "packed"), "--out", str(tmp_path / "int8"), "--int8"])
     assert not any(str(tmp_path).encode() in path.read_bytes() for path in (tmp_path / "packed").iterdir())
     given = np.asarray(Image.open(photos[0] / "5.png"))
     whole, *packed = (Translator.open(tmp_path / n).aligned(given).image for n in ("run", "packed", "int8"))
