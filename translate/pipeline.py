@@ -93,7 +93,7 @@ def train_translator(
         ends = Ends(lambda indices: builder.pairing.starts(indices), str(config))
         runner = Runner(run, chosen, lambda _: ends, gallery.update, compile, checkpoint_every)
         todo = runner.pending(builder.plan(stages, run.finished()))
-        announce(builder, todo)
+        announce(run, builder, todo)
         origin.note_in(run, pixels[0].skipped + pixels[1].skipped)
         teachers = [other for other in (start, getattr(builder, "donor", None)) if other]
         processes.on_main(lambda: record_seen(run, pixels[0].array, pixels[1].array, inherited=teachers))

@@ -11,6 +11,8 @@ from shared import processes
 from shared.devices import autocast
 from shared.flow.matching import FlowMatching
 from shared.messages import in_words, log
+from shared.runs.folder import Run
+from shared.runs.tensors import load_tensors
 from shared.stages.runner import Stage
 from shared.training.trainer import Trainer
 from translate.names import STAGES
@@ -22,12 +24,15 @@ from translate.tokens.stages import TokenStages
 Builder = PixelStages | TokenStages
 
 
-def announce(builder: Builder, todo: Sequence[Stage]) -> None:
+def announce(run: Run, builder: Builder, todo: Sequence[Stage]) -> None:
     trial, made = builder.for_timing(), set()
     seconds: dict[str, float] = {}
     for stage in todo:
         if stage.schedule:
-            seconds[stage.name] = expected_seconds(trial, stage, with_pairs=stage.pairs not in made)
+            saved = run.checkpoint(stage.name)
+            done = load_tensors(saved)[1]["step"] if saved.exists() else 0
+            left = replace(stage, schedule=replace(stage.schedule, steps=max(1, stage.schedule.steps - done)))
+            seconds[stage.name] = expected_seconds(trial, left, not done and stage.pairs not in made)
             made |= {stage.pairs} if stage.pairs and stage.pairs.teacher else set()
     if seconds:
         parts = ", ".join(f"{stage} {in_words(time)}" for stage, time in seconds.items())

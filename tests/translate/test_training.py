@@ -63,6 +63,22 @@ def test_a_crash_in_every_stage_ends_in_the_same_weights(tiny, photos, tmp_path,
     assert (resumed.folder / "gallery.html").read_text() == (whole.folder / "gallery.html").read_text()
 
 
+def test_a_resumed_stage_expects_only_the_steps_that_are_left(tiny, photos, tmp_path, monkeypatch, capsys):
+    save = Trainer.save
+
+    def save_and_crash(trainer, path):
+        save(trainer, path)
+        raise RuntimeError("power cut")
+
+    monkeypatch.setattr(Trainer, "save", save_and_crash)
+    monkeypatch.setattr("translate.timing.quickest", lambda *_: 10.0)
+    flags = "--stages", "flow", "--eq20", 0, "--steps", 5, "--checkpoint-every", 2, "--out", tmp_path / "run"
+    for left in (50, 30):
+        with pytest.raises(RuntimeError, match="power cut"):
+            command("--source", photos[0], "--target", photos[1], *flags)
+        assert f"(flow {left} seconds)" in capsys.readouterr().err
+
+
 def test_stages_bring_what_they_need_and_later_ones_can_be_added(tiny, photos, tmp_path):
     def go(stages, recipe=tiny):
         return train_translator(origin(photos), recipe, tmp_path / "run", stages=stages, steps=1)
