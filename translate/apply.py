@@ -17,7 +17,7 @@ class Options:
     """Translate images. Each gives one PNG of its own size, with its subject or its whole scene changed."""
 
     run: Positional[str]
-    """A run's folder, or a bundled model: cat2dog, dog2cat, wild2dog or dog2wild."""
+    """A run's folder, or a bundled model between two of cat, dog and wild, such as cat2dog."""
     inputs: Positional[tuple[Path, ...]]
     """Images, and folders of images."""
     out: Path = Path("out")

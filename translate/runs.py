@@ -10,7 +10,7 @@ from shared.stages.model import distilled_steps, flow_stages
 from translate.names import KIND, Space
 
 BUNDLED = Path(__file__).parent / "models"
-REVERSED = {"dog2cat": "cat2dog", "dog2wild": "wild2dog"}
+REVERSED = {"dog2cat": "cat2dog", "dog2wild": "wild2dog", "wild2cat": "cat2wild"}
 """Bundled models that are the way back of another."""
 
 
