@@ -64,6 +64,7 @@ def _seconds(words: list[str], folder: Path, once: bool) -> float:
     environment = os.environ | {"STRAIGHTFLOW_CACHE": str(folder / "cache"), "PYTHONPATH": paths}
     run = partial(subprocess.run, cwd=folder, env=environment, capture_output=True, text=True)
     outputs = [words[words.index("--out") + 1]] if "--out" in words else []
+    once |= not {"reflow", "distill"}.isdisjoint(words)  # A second run would find its stage finished.
     times: list[float] = []
     while not times or (len(times) < 3 and times[0] < _REPEATED_UNDER and not once):
         for name in ("cache", *outputs):
@@ -100,6 +101,7 @@ def _on_features(folder: Path, options: Options) -> Iterator[Case]:
         yield "FlowAdapter fit, predict", given, ["-c", _FIT.format(size)]
         sweep = f"--dataset {size} --targets target --seeds 0 --out sweep"
         yield _command(given, f"evals.adaptation {sweep} --methods flow")
+        yield _command(given, f"evals.harm {sweep} --cases whole")
 
 
 def _on_images(folder: Path, options: Options) -> Iterator[Case]:
@@ -144,5 +146,12 @@ _OTHERS = [
     _command("digits, 200 steps", "shared.generate train --data digits-plain --steps 200 --out drawing"),
     _command("1 image", "shared.generate sample drawing --count 1 --out samples"),
     _command("256 images", "shared.generate sample drawing --count 256 --out samples"),
+    _command("1 image", "shared.generate invert drawing --images one.png --out samples"),
+    _command("8 frames", "shared.generate interpolate drawing --out samples"),
+    _command("1 pair", "shared.generate edit drawing --images one.png one.png --out samples"),
+    _command("200 steps, 256 pairs", "shared.generate reflow drawing --steps 200 --pairs 256"),
+    _command("200 steps, 256 pairs", "shared.generate distill drawing --steps 200 --pairs 256"),
+    _command("that run", "evals.generation drawing --out scores"),
+    _command("three rounds", "demos.toy --out toy"),
     ("demos.app", "until it serves", ["-c", _SERVE]),
 ]
