@@ -11,13 +11,13 @@ from torch import Tensor, nn
 
 from adapt.estimators import baselines
 from adapt.estimators.base import Adapter
-from adapt.estimators.classifier import SourceClassifier, TorchClassifier
 from adapt.estimators.flow import FlowAdapter
-from adapt.estimators.projection import Projection
-from adapt.estimators.transport_maps import Affine, ClassFlow, GridFlow, Identity, SubspaceFlow
+from adapt.estimators.transport_maps import Affine, ClassFlow, GridFlow, Identity, SubspaceFlow, Uncalibrated
+from adapt.features.classifier import SourceClassifier, TorchClassifier
+from adapt.features.projection import Projection
 from adapt.labelling.decision import Decision
 from adapt.uncertainty.answers import Answers
-from adapt.uncertainty.calibration import Calibrator, Uncalibrated
+from adapt.uncertainty.calibration import Calibrator
 from shared.devices import choose_device
 from shared.errors import UserError
 from shared.nets.registry import build_network, describe_network

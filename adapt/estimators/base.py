@@ -18,16 +18,16 @@ from sklearn.utils.validation import check_is_fitted
 from torch import Tensor, nn
 
 from adapt.estimators import checks
-from adapt.estimators.classifier import SourceClassifier, TorchClassifier, as_input
-from adapt.estimators.fit_data import FitData, with_source, without_source
-from adapt.estimators.matrices import as_matrix, chunks, read
-from adapt.estimators.transport_maps import Transport
+from adapt.estimators.transport_maps import Transport, Uncalibrated
+from adapt.features.classifier import SourceClassifier, TorchClassifier, as_input
+from adapt.features.fit_data import FitData, with_source, without_source
+from adapt.features.matrices import as_matrix, chunks, read
 from adapt.labelling.config import LabellingConfig
 from adapt.labelling.decision import Decision
 from adapt.labelling.graph import UNLABELLED
 from adapt.labelling.open_set import unknown_probabilities
 from adapt.uncertainty.answers import Answers
-from adapt.uncertainty.calibration import Calibrator, Uncalibrated, estimate_accuracy
+from adapt.uncertainty.calibration import Calibrator, estimate_accuracy
 from adapt.uncertainty.review import review_order
 from shared.data.cache import cache_key
 from shared.data.features.large_arrays import in_parts

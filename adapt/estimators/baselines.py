@@ -7,10 +7,10 @@ from sklearn.preprocessing import StandardScaler
 from torch import Tensor
 
 from adapt.estimators.base import Adapter
-from adapt.estimators.fit_data import FitData
-from adapt.estimators.matrices import read, sample, some_of_both
-from adapt.estimators.projection import principal_components
 from adapt.estimators.transport_maps import Affine, GridFlow, Identity, SubspaceFlow, Transport, as_grid
+from adapt.features.fit_data import FitData
+from adapt.features.matrices import read, sample, some_of_both
+from adapt.features.projection import principal_components
 from adapt.labelling.decision import Decision
 from shared import seeds
 from shared.data.features.large_arrays import in_parts

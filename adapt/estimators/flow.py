@@ -8,10 +8,10 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from adapt.estimators.base import Adapter
-from adapt.estimators.fit_data import FitData
-from adapt.estimators.matrices import chunks
-from adapt.estimators.projection import Projection
 from adapt.estimators.transport_maps import ClassFlow, Identity, Transport, on_sphere
+from adapt.features.fit_data import FitData
+from adapt.features.matrices import chunks
+from adapt.features.projection import Projection
 from adapt.labelling.decision import Decision
 from adapt.labelling.gate import Gate
 from adapt.labelling.graph import neighbour_rows, smooth

@@ -3,12 +3,14 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from adapt.estimators.projection import Projection
+from adapt.features.projection import Projection
+from adapt.uncertainty.calibration import distribute
 from shared.flow.solvers import solve
 
 Transport = Callable[[Tensor, float], Tensor]
@@ -85,6 +87,24 @@ class GridFlow:
     def __call__(self, x: Tensor, t: float) -> Tensor:
         end = _euler(self.field, as_grid(x / self.scale), self.steps, t)
         return self.scale * end.flatten(1)[:, : x.shape[1]]
+
+
+@dataclass(frozen=True)
+class Uncalibrated:
+    """The probabilities of an adapter from a format-1 file, which has no calibrator and no unknown."""
+
+    transport: Transport
+    classifier: Any
+
+    def __call__(self, x: Tensor, predicted: Tensor) -> tuple[Tensor, Tensor]:
+        moved = self.transport(x, 1.0).numpy()
+        probabilities = torch.from_numpy(self.classifier.predict_proba(moved))
+        if isinstance(flow := self.transport, ClassFlow):
+            start = on_sphere(flow.embedding(x)).to(next(flow.field.parameters()).device)
+            field: Any = flow.field
+            belief = (field.scores(start, start[:, 0] * 0) / 3).softmax(1).amax(1)
+            probabilities = distribute(probabilities.amax(1) * belief.cpu(), probabilities.log(), predicted)
+        return probabilities, torch.full((len(x),), torch.nan)
 
 
 def on_sphere(z: Tensor) -> Tensor:

@@ -1,7 +1,7 @@
 """The page that a person reads after a run, and its picture of the features moving."""
 
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 import pandas as pd
@@ -11,7 +11,6 @@ from matplotlib.figure import Figure
 from scipy.interpolate import make_interp_spline
 
 from adapt.report.data import TIMES, ReportData, thumbnail
-from adapt.runs.model import AdaptedModel
 from adapt.settings import backbone_names
 from shared.data.domain import Domain
 from shared.reports.pages import write_page
@@ -21,9 +20,18 @@ _QUEUED = 24
 _LISTED_SKIPPED = 200
 
 
-def write_report(
-    path: Path, model: AdaptedModel, target: Domain, before: pd.DataFrame, after: pd.DataFrame
-) -> None:
+class Run(Protocol):
+    """What the page needs of a finished run."""
+
+    adapter: Any
+    classes: list[str]
+    results: Any
+    report_data: Any
+
+    def explain(self, image: Any) -> object: ...
+
+
+def write_report(path: Path, model: Run, target: Domain, before: pd.DataFrame, after: pd.DataFrame) -> None:
     """``before`` and ``after`` are the predictions for ``target``, unmoved and moved."""
     results = model.results
     changed = (before.prediction != after.prediction).to_numpy()
@@ -53,7 +61,7 @@ def _rows(table: pd.DataFrame, target: Domain) -> list[dict[str, Any]]:
     return [row | {"image": files and thumbnail(files[at])} for at, row in table.to_dict("index").items()]
 
 
-def _examples(model: AdaptedModel, target: Domain, changed: np.ndarray) -> list[dict[str, Any]]:
+def _examples(model: Run, target: Domain, changed: np.ndarray) -> list[dict[str, Any]]:
     """Target images picked at random without regard to labels; up to two thirds changed their prediction."""
     if target.files is None:
         return []

@@ -6,8 +6,8 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from adapt.estimators.fit_data import FitData
-from adapt.estimators.matrices import chunks, read
+from adapt.features.fit_data import FitData
+from adapt.features.matrices import chunks, read
 from adapt.labelling.graph import OTHER, UNLABELLED
 
 

@@ -7,16 +7,15 @@ prediction is right comes from evidence about the unmoved row, through one logis
 
 import math
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Self
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from adapt.estimators.fit_data import FitData
-from adapt.estimators.matrices import sample
-from adapt.estimators.projection import Projection
-from adapt.estimators.transport_maps import ClassFlow, Transport, on_sphere
+from adapt.features.fit_data import FitData
+from adapt.features.matrices import sample
+from adapt.features.projection import Projection
 from adapt.labelling.whitening import TINY, class_means, class_sums, unit_trace, whitener
 from shared import seeds
 from shared.data.features.large_arrays import in_parts
@@ -108,7 +107,7 @@ class Calibrator:
     def __call__(self, x: Tensor, predicted: Tensor) -> tuple[Tensor, Tensor]:
         """Class probabilities (B, classes) whose largest is `predicted`, and the probability of unknown."""
         evidence, scores, unknown = self.weigh(x, predicted)
-        return _distribute((evidence @ self.weights).sigmoid(), scores, predicted), unknown
+        return distribute((evidence @ self.weights).sigmoid(), scores, predicted), unknown
 
     def weigh(self, x: Tensor, predicted: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """The evidence (B, len(WEIGHTS)), scores that rank the other classes, and the unknown probability."""
@@ -135,24 +134,6 @@ class Calibrator:
         attention = (50 * F.pad(similarity, (0, 1), value=self.far)).softmax(1)
         unknown = (attention * torch.cat([self.memory_unknown[nearest], alone], dim=1)).sum(1)
         return evidence, 10 * to_target + logits, unknown
-
-
-@dataclass(frozen=True)
-class Uncalibrated:
-    """The probabilities of an adapter from a format-1 file, which has no calibrator and no unknown."""
-
-    transport: Transport
-    classifier: Any
-
-    def __call__(self, x: Tensor, predicted: Tensor) -> tuple[Tensor, Tensor]:
-        moved = self.transport(x, 1.0).numpy()
-        probabilities = torch.from_numpy(self.classifier.predict_proba(moved))
-        if isinstance(flow := self.transport, ClassFlow):
-            start = on_sphere(flow.embedding(x)).to(next(flow.field.parameters()).device)
-            field: Any = flow.field
-            belief = (field.scores(start, start[:, 0] * 0) / 3).softmax(1).amax(1)
-            probabilities = _distribute(probabilities.amax(1) * belief.cpu(), probabilities.log(), predicted)
-        return probabilities, torch.full((len(x),), torch.nan)
 
 
 def estimate_accuracy(right: Tensor, spread: float = SPREAD) -> dict[str, float]:
@@ -184,7 +165,7 @@ def _log_odds(logits: Tensor, chosen: Tensor) -> Tensor:
     return ((logits * chosen).sum(1) - top[:, 0] - (others - top).exp().sum(1).log()).clamp(-6, 8)
 
 
-def _distribute(confidence: Tensor, scores: Tensor, predicted: Tensor) -> Tensor:
+def distribute(confidence: Tensor, scores: Tensor, predicted: Tensor) -> Tensor:
     """Give `predicted` its `confidence`, and share the rest by `scores`, evenly enough to stay below it."""
     classes = scores.shape[1]
     chosen = predicted[:, None] == torch.arange(classes)

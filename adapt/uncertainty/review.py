@@ -4,8 +4,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from adapt.estimators.fit_data import Sample
-from adapt.estimators.matrices import sample
+from adapt.features.fit_data import Sample
+from adapt.features.matrices import sample
 from adapt.labelling.graph import UNLABELLED, cluster_coordinates
 from shared import seeds
 

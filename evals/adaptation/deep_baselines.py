@@ -14,7 +14,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from adapt.estimators.matrices import chunks, read
+from adapt.features.matrices import chunks, read
 from shared import seeds
 
 BATCH = 64

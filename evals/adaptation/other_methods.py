@@ -10,7 +10,7 @@ from typing import Any, Self
 import numpy as np
 import sklearn
 
-from adapt.estimators.classifier import SourceClassifier
+from adapt.features.classifier import SourceClassifier
 from adapt.methods import METHODS
 from evals.adaptation.deep_baselines import MCC, SHOT
 from shared.data.cache import cache_key

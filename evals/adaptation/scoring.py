@@ -10,8 +10,8 @@ import torch
 from sklearn.metrics import roc_auc_score
 from torch import nn
 
-from adapt.estimators.classifier import SourceClassifier
-from adapt.estimators.matrices import read
+from adapt.features.classifier import SourceClassifier
+from adapt.features.matrices import read
 from adapt.methods import METHODS, make_adapter
 from adapt.runs.features import Features
 from adapt.runs.scores import LABELS_PER_CLASS

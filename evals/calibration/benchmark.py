@@ -10,7 +10,7 @@ import torch
 from scipy.special import expit
 from sklearn.linear_model import LogisticRegression
 
-from adapt.estimators.matrices import read
+from adapt.features.matrices import read
 from adapt.runs.features import extract
 from adapt.uncertainty.calibration import WEIGHTS, estimate_accuracy
 from evals.adaptation.options import Calibration, Case

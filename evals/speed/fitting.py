@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from adapt.estimators.baselines import PAPER_STEPS
-from adapt.estimators.classifier import SourceClassifier
+from adapt.features.classifier import SourceClassifier
 from adapt.methods import make_adapter
 from adapt.runs.features import extract
 from adapt.runs.problem import read_problem

@@ -9,7 +9,7 @@ from adapt import FlowAdapter
 from adapt.labelling.open_set import otsu
 from adapt.methods import load_adapter, make_adapter, save_adapter
 from adapt.runs.scores import h_score
-from adapt.uncertainty.calibration import _distribute, estimate_accuracy
+from adapt.uncertainty.calibration import distribute, estimate_accuracy
 from shared.errors import UserError
 
 
@@ -84,7 +84,7 @@ def test_what_cannot_work_is_named(fit, message, shifted):
 
 def test_the_prediction_keeps_the_largest_probability_however_low_its_confidence():
     confidence, scores = torch.tensor([0.05, 0.3, 0.9]), torch.tensor([[0.0, 9, 0, 0]] * 3)
-    probabilities = _distribute(confidence, scores, torch.zeros(3, dtype=torch.long))
+    probabilities = distribute(confidence, scores, torch.zeros(3, dtype=torch.long))
     torch.testing.assert_close(probabilities.sum(1), torch.ones(3))
     torch.testing.assert_close(probabilities[1:, 0], confidence[1:])
     assert probabilities.argmax(1).tolist() == [0, 0, 0] and probabilities[2, 1] > 0.099

@@ -7,8 +7,8 @@ from sklearn.metrics import roc_auc_score
 from sklearn.neighbors import KNeighborsClassifier
 
 from adapt import FlowAdapter
-from adapt.estimators.matrices import sample_by_class
 from adapt.estimators.transport_maps import on_sphere
+from adapt.features.matrices import sample_by_class
 from adapt.labelling import evidence
 from adapt.labelling.config import LabellingConfig
 from adapt.labelling.graph import Graph

@@ -8,9 +8,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from adapt.estimators.classifier import SourceClassifier, linearised
-from adapt.estimators.matrices import read, sample, sample_by_class, some_of_both
-from adapt.estimators.projection import (
+from adapt.features.classifier import SourceClassifier, linearised
+from adapt.features.matrices import read, sample, sample_by_class, some_of_both
+from adapt.features.projection import (
     FEW_DIMENSIONS,
     Projection,
     is_rectified,

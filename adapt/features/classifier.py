@@ -14,8 +14,8 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.utils.validation import check_is_fitted
 from torch import Tensor, nn
 
-from adapt.estimators.matrices import as_matrix, chunks, read, sample_by_class
-from adapt.estimators.projection import Projection, lengths_matter, principal_components
+from adapt.features.matrices import as_matrix, chunks, read, sample_by_class
+from adapt.features.projection import Projection, lengths_matter, principal_components
 from shared import seeds
 from shared.errors import UserError
 

@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from adapt.estimators.matrices import chunks
+from adapt.features.matrices import chunks
 from adapt.labelling.whitening import class_means, rank_in_class
 from shared import seeds
 

@@ -1,0 +1,1 @@
+"""What a fit is given: feature matrices, their projections, and the source classifier."""
