@@ -156,7 +156,6 @@ class Adapter(ClassifierMixin, OneToOneFeatureMixin, TransformerMixin, BaseEstim
         """Refuse bad input, and put `classifier_` in place."""
         if X_target is None:
             raise UserError("The adapter needs the target's features: fit(X_source, y_source, X_target).")
-        checks.require_transformed_target(self)
         require_positive(steps=self.steps)
         choose_device(self.device)
         if X_source is None and (self.needs_source or self.classifier is None):
@@ -184,6 +183,7 @@ class Adapter(ClassifierMixin, OneToOneFeatureMixin, TransformerMixin, BaseEstim
             self.classes_ = np.asarray(self.classifier_.classes_)
             given = checks.given_labels(y_target, len(target), self.classes_)
             return without_source(target, given, self.classifier_, self.seed)
+        checks.require_one_scale(source, target)
         names = np.unique(labels)
         self.classes_ = np.asarray(getattr(self.classifier_, "classes_", names))
         if unknown := sorted(set(names.tolist()) - set(self.classes_.tolist())):

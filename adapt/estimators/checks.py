@@ -1,12 +1,11 @@
 """Checks of what `fit` is given, beyond the shape of its matrices."""
 
-import inspect
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from sklearn.pipeline import Pipeline
 
+from adapt.features.matrices import read
 from adapt.labelling.graph import OTHER, UNLABELLED
 from shared.errors import UserError
 
@@ -55,22 +54,14 @@ def require_columns(X: Any, expected: np.ndarray | None, name: str) -> None:
     raise UserError(f"The columns of the {name} features are in another order than the source's.")
 
 
-def require_transformed_target(adapter: object) -> None:
-    """Refuse a Pipeline that passes the source through its earlier steps and the target around them.
-
-    scikit-learn does not tell a step that it is in a Pipeline, so the callers are asked.
-    """
-    frame = inspect.currentframe()
-    while frame := frame and frame.f_back:
-        caller = (
-            frame.f_locals.get("self") if frame.f_code.co_name in ("fit", "_fit", "fit_transform") else None
+def require_one_scale(source: np.ndarray, target: np.ndarray) -> None:
+    """Refuse a target that plainly skipped the scaler that the source went through, as in a Pipeline."""
+    old, new = np.asarray(source[:100_000, :64], float), np.asarray(target[:100_000, :64], float)
+    is_centred = np.abs(old.mean(0)).max() < 1e-4 * old.std()
+    is_raw = np.median(new.std(0)) > 2 * np.median(old.std(0)) or (new.min() >= 0 and new.size > 200)
+    lengths = [read(side, slice(50)).norm(dim=1) for side in (source, target)]
+    if (is_centred and is_raw) or (np.allclose(lengths[0], 1, atol=1e-3) and lengths[1].median() > 2):
+        raise UserError(
+            "The source's features were scaled, and the target's were not. In a Pipeline, call "
+            'sklearn.set_config(enable_metadata_routing=True) and give it transform_input=["X_target"].'
         )
-        if isinstance(caller, Pipeline):
-            steps = [step for _, step in caller.steps if step is not None and step != "passthrough"]
-            is_later = any(type(step) is type(adapter) for step in steps[1:])
-            if is_later and "X_target" not in (caller.transform_input or ()):
-                raise UserError(
-                    "This Pipeline would hand the adapter a target that skipped its earlier steps. Call "
-                    'sklearn.set_config(enable_metadata_routing=True), give it transform_input=["X_target"], '
-                    "and fit it with X_target=..."
-                )
