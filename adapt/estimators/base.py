@@ -76,6 +76,7 @@ class Adapter(ClassifierMixin, OneToOneFeatureMixin, TransformerMixin, BaseEstim
     def _fit(self, data: FitData) -> tuple[Transport, Decision]:
         """The method itself, with `classifier_` in place. The target's sample has no unknown row."""
 
+    @torch.inference_mode(False)  # which also turns gradients on, whatever the caller has set
     def fit(
         self, X_source: Any = None, y_source: Any = None, X_target: Any = None, y_target: Any = None
     ) -> Self:

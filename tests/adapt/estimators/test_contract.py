@@ -4,6 +4,7 @@ import inspect
 
 import numpy as np
 import pytest
+import torch
 from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
 from sklearn.linear_model import LogisticRegression
@@ -43,6 +44,17 @@ def test_contract(method, shifted, tmp_path):
     np.testing.assert_array_equal(loaded.predict_unknown(rows), adapter.predict_unknown(rows))
     assert loaded.estimated_accuracy_ == adapter.estimated_accuracy_
     assert loaded.decision_ == adapter.decision_ and type(loaded) is type(adapter)
+
+
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+@pytest.mark.parametrize("method", METHODS)
+def test_a_fit_is_the_same_where_people_extract_features(method, mode, shifted):
+    source, labels, target, _ = shifted()
+    expected = make_adapter(method, steps=2).fit(source, labels, target).transform(target[:4])
+    with mode():
+        adapter = make_adapter(method, steps=2).fit(torch.tensor(source), labels, torch.tensor(target))
+        np.testing.assert_array_equal(adapter.transform(target[:4]), expected)
+        assert not torch.is_grad_enabled()
 
 
 ODD = {
