@@ -24,7 +24,7 @@ from adapt.features.fit_data import FitData, with_source, without_source
 from adapt.features.matrices import as_matrix, chunks, read
 from adapt.labelling.config import LabellingConfig
 from adapt.labelling.decision import Decision
-from adapt.labelling.graph import UNLABELLED
+from adapt.labelling.graph import IGNORE_INDEX
 from adapt.labelling.open_set import unknown_probabilities
 from adapt.uncertainty.answers import Answers
 from adapt.uncertainty.calibration import Calibrator, estimate_accuracy
@@ -100,7 +100,7 @@ class Adapter(ClassifierMixin, OneToOneFeatureMixin, TransformerMixin, BaseEstim
         self.calibrator_: Calibrator | Uncalibrated = calibrator
         rows = zip(chunks(data.target, sample.rows), in_parts(predicted), strict=True)
         confidence = torch.cat([calibrator(x, labels)[0].amax(1) for x, labels in rows])
-        right = (confidence * (1 - unknown))[sample.labels == UNLABELLED]
+        right = (confidence * (1 - unknown))[sample.labels == IGNORE_INDEX]
         self.estimated_accuracy_: dict[str, float] | None = estimate_accuracy(right)
         self.review_order_ = sample.rows[review_order(sample, confidence, len(data.names))]
         self.transport_ = transport
@@ -141,7 +141,7 @@ class Adapter(ClassifierMixin, OneToOneFeatureMixin, TransformerMixin, BaseEstim
 
     def was_labelled(self, X: Any) -> np.ndarray:
         """Whether each row is one whose label `fit` was given. Such rows must not be scored."""
-        return torch.cat([self.answers_.given(x) != UNLABELLED for x in self._chunks(X)]).numpy()
+        return torch.cat([self.answers_.given(x) != IGNORE_INDEX for x in self._chunks(X)]).numpy()
 
     def __sklearn_clone__(self) -> Self:
         """A clone keeps the classifier itself, which scikit-learn's own cloning would reset."""

@@ -17,7 +17,7 @@ from adapt.features.projection import (
     lengths_matter,
     principal_components,
 )
-from adapt.labelling.graph import UNLABELLED
+from adapt.labelling.graph import IGNORE_INDEX
 from adapt.labelling.whitening import TINY, ClassStatistics, unit_trace
 from shared import seeds
 
@@ -51,7 +51,7 @@ class FitData:
     components: Projection
     source_sample: Sample
     target_sample: Sample
-    """Its labels are those that the user gave, else `UNLABELLED` or `OTHER`."""
+    """Its labels are those that the user gave, else `IGNORE_INDEX` or `OTHER`."""
     statistics: ClassStatistics
     scores: Projection
     """From features to the logits of a source classifier whose temperature is known."""
@@ -119,5 +119,5 @@ def _components(some: Tensor, seed: int, unit: bool) -> Projection:
 def _target_sample(
     target: np.ndarray, given: np.ndarray, components: Projection, generator: torch.Generator
 ) -> Sample:
-    rows = np.union1d(sample(len(target), MOST_ROWS, generator), np.flatnonzero(given != UNLABELLED))
+    rows = np.union1d(sample(len(target), MOST_ROWS, generator), np.flatnonzero(given != IGNORE_INDEX))
     return Sample(rows, components.of(target, rows), torch.from_numpy(given[rows]))

@@ -37,7 +37,7 @@ class Gate:
         if distinct < config.min_rows and not has_answers:
             note(f"Distinct target items: {distinct}. Telling a shift from chance takes {config.min_rows}.")
             return stay("the target is too small")
-        if rows and (reason := self._source_objects(*rows, generator)):
+        if rows and (reason := self._source_veto(*rows, generator)):
             return stay(reason)
         if has_answers:
             right = (self.log_probs.argmax(1) == self.given)[answered].float().mean().item()
@@ -46,7 +46,7 @@ class Gate:
                 return self._led_by_answers(right)
             if distinct < config.min_rows:
                 return stay("the target is too small")
-        if not rows and (reason := self._classifier_objects()):
+        if not rows and (reason := self._classifier_veto()):
             return stay(reason)
 
         uniform = self_train(self.source, self.target, config, given=self.given)
@@ -59,7 +59,7 @@ class Gate:
         self.decision.summary = "The target was moved boldly, following its own clusters."
         return uniform
 
-    def _source_objects(self, points: Tensor, labels: Tensor, generator: torch.Generator) -> str | None:
+    def _source_veto(self, points: Tensor, labels: Tensor, generator: torch.Generator) -> str | None:
         """A reason to stay that the source's rows give."""
         note = self.decision.note
         shift = evidence.mean_shift(self.source, self.target, self.log_probs.argmax(1))
@@ -73,7 +73,7 @@ class Gate:
             return "the source's classes are not compact enough to be recognised in another domain"
         return None
 
-    def _classifier_objects(self) -> str | None:
+    def _classifier_veto(self) -> str | None:
         """Without a source, only the classifier's margins can show that nothing is amiss."""
         share = evidence.borderline_share(self.log_probs)
         self.decision.note(f"{share:.1%} of the items lie near a boundary between classes.", borderline=share)

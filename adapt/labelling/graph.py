@@ -11,7 +11,7 @@ from adapt.labelling.config import LabellingConfig
 from adapt.labelling.whitening import TINY, class_sums, whitener
 from shared.neighbours import nearest_others
 
-UNLABELLED = -1
+IGNORE_INDEX = -1
 OTHER = -2
 """Among the class numbers given for target rows: no answer, and "of no source class"."""
 

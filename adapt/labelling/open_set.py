@@ -14,7 +14,7 @@ from torch import Tensor
 from adapt.labelling.config import LabellingConfig
 from adapt.labelling.decision import Decision
 from adapt.labelling.evidence import evenness
-from adapt.labelling.graph import OTHER, UNLABELLED, neighbour_rows, smooth
+from adapt.labelling.graph import IGNORE_INDEX, OTHER, neighbour_rows, smooth
 from adapt.labelling.whitening import TINY, ClassStatistics, whitener
 
 VERDICT_ERROR = 0.03
@@ -53,7 +53,7 @@ def unknown_probabilities(
     """For each row of `target` (m, k), the probability that it is of no source class."""
     count, classes = len(target), len(source.means)
     if len(target.sum(1).unique()) < max(8, config.min_rows):
-        return torch.where(given == UNLABELLED, VERDICT_ERROR / 2, (given == OTHER).float())
+        return torch.where(given == IGNORE_INDEX, VERDICT_ERROR / 2, (given == OTHER).float())
     metric = whitener(source.within, 1.0)
     points = F.normalize((target - target.mean(0)) @ metric)
     cosines = points @ F.normalize(source.means @ metric).T
@@ -64,7 +64,7 @@ def unknown_probabilities(
     for second, cut in ((False, first), (True, otsu(scale[scale <= first]))):
         weak = scale <= cut
         split = _measure(points, cosines, strength, neighbours, weak)
-        answers = given[weak & (given != UNLABELLED)]
+        answers = given[weak & (given != IGNORE_INDEX)]
         is_open = split.is_open(config, classes, second)
         is_open &= second * config.min_rows / 4 <= int(weak.sum()) <= config.max_unknown_share * count
         is_open &= count >= config.few_rows or split.evenness >= config.min_rest_evenness_of_few
@@ -122,7 +122,7 @@ def _posterior(values: Tensor, cut: float) -> Tensor:
 
 def _with_answers(unknown: Tensor, given: Tensor, neighbours: Tensor) -> Tensor:
     """Hold the labelled rows to their answers, and spread those corrections to the rows around them."""
-    answered = given != UNLABELLED
+    answered = given != IGNORE_INDEX
     if not answered.any():
         return unknown
     answers = F.one_hot((given[answered] == OTHER).long(), 2).float()

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from adapt.labelling.config import LabellingConfig
 from adapt.labelling.evidence import evenness
-from adapt.labelling.graph import UNLABELLED, Graph
+from adapt.labelling.graph import IGNORE_INDEX, Graph
 from adapt.labelling.whitening import (
     TINY,
     ClassStatistics,
@@ -66,7 +66,7 @@ def self_train(
     if log_probs is not None:
         priors = class_priors(log_probs.argmax(1), classes)
         lopsided = max(0.0, config.uneven_below - evenness(log_probs.argmax(1), classes))
-    labels = torch.full((len(target),), UNLABELLED) if given is None else given
+    labels = torch.full((len(target),), IGNORE_INDEX) if given is None else given
     answered, trust, labels = (labels >= 0).nonzero()[:, 0], (labels >= 0).float(), labels.clamp_min(0)
     answers = F.one_hot(labels[answered], classes).float()
     reached = torch.zeros(())

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from adapt.features.fit_data import FitData
 from adapt.features.matrices import chunks, read
-from adapt.labelling.graph import OTHER, UNLABELLED
+from adapt.labelling.graph import IGNORE_INDEX, OTHER
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ class Answers:
     @classmethod
     def of(cls, data: FitData, numbers: Tensor) -> Self:
         """`numbers` are the classifier's for the classes of `data`."""
-        given = data.target_sample.take(data.target_sample.labels != UNLABELLED)
+        given = data.target_sample.take(data.target_sample.labels != IGNORE_INDEX)
         if not len(given.rows):
             return cls()
         features = read(data.target, given.rows)
@@ -46,15 +46,15 @@ class Answers:
         """The class `probabilities` and the `unknown` one, made certain for the rows with an answer."""
         given = self.given(x)
         certain = (given[:, None] == torch.arange(probabilities.shape[1])).float()
-        unknown = unknown.where(given == UNLABELLED, (given == OTHER).float())
+        unknown = unknown.where(given == IGNORE_INDEX, (given == OTHER).float())
         return probabilities.where(given[:, None] < 0, certain), unknown
 
     def given(self, x: Tensor) -> Tensor:
-        """The answer for each row of `x`, or `UNLABELLED`."""
+        """The answer for each row of `x`, or `IGNORE_INDEX`."""
         if not len(self.labels):
-            return torch.full_like(x[:, 0], UNLABELLED, dtype=torch.long)
+            return torch.full_like(x[:, 0], IGNORE_INDEX, dtype=torch.long)
         centre = self.features.mean(0)
         known = self.features - centre
         nearest = (2 * (x - centre) @ known.T - known.square().sum(1)).argmax(1)
         is_same = (x - self.features[nearest]).square().sum(1) <= self.radii[nearest].square()
-        return self.labels[nearest].where(is_same, UNLABELLED)
+        return self.labels[nearest].where(is_same, IGNORE_INDEX)

@@ -6,7 +6,7 @@ from torch import Tensor
 
 from adapt.features.fit_data import Sample
 from adapt.features.matrices import sample
-from adapt.labelling.graph import UNLABELLED, cluster_coordinates
+from adapt.labelling.graph import IGNORE_INDEX, cluster_coordinates
 from shared import seeds
 
 CANDIDATES = 4_000
@@ -20,7 +20,7 @@ def review_order(target: Sample, confidence: Tensor, classes: int) -> np.ndarray
     Any number of the first rows is therefore a good choice. The first labels must find the clusters, of
     which even a confident one may be wrong; after that, doubtful rows count for more.
     """
-    answered = target.labels != UNLABELLED
+    answered = target.labels != IGNORE_INDEX
     pool = torch.from_numpy(sample(len(answered), CANDIDATES, seeds.generator("review")))
     pool = pool[~answered[pool]]
     if len(pool) < 3:
