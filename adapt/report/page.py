@@ -1,7 +1,7 @@
 """The page that a person reads after a run, and its picture of the features moving."""
 
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -20,19 +20,8 @@ _QUEUED = 24
 _LISTED_SKIPPED = 200
 
 
-class Run(Protocol):
-    """What the page needs of a finished run."""
-
-    adapter: Any
-    classes: list[str]
-    results: Any
-    report_data: Any
-
-    def explain(self, image: Any) -> object: ...
-
-
-def write_report(path: Path, model: Run, target: Domain, before: pd.DataFrame, after: pd.DataFrame) -> None:
-    """``before`` and ``after`` are the predictions for ``target``, unmoved and moved."""
+def write_report(path: Path, model: Any, target: Domain, before: pd.DataFrame, after: pd.DataFrame) -> None:
+    """``model`` is an ``AdaptedModel``. ``before`` and ``after`` predict ``target``, unmoved and moved."""
     results = model.results
     changed = (before.prediction != after.prediction).to_numpy()
     write_page(
@@ -61,7 +50,7 @@ def _rows(table: pd.DataFrame, target: Domain) -> list[dict[str, Any]]:
     return [row | {"image": files and thumbnail(files[at])} for at, row in table.to_dict("index").items()]
 
 
-def _examples(model: Run, target: Domain, changed: np.ndarray) -> list[dict[str, Any]]:
+def _examples(model: Any, target: Domain, changed: np.ndarray) -> list[dict[str, Any]]:
     """Target images picked at random without regard to labels; up to two thirds changed their prediction."""
     if target.files is None:
         return []

@@ -17,7 +17,7 @@ REVIEW = "review.csv"
 ANSWERS = "answers.csv"
 
 
-def read_answers(path: Path, target: Domain, classes: Collection[str], strict: bool = True) -> dict[str, str]:
+def _read(path: Path, target: Domain, classes: Collection[str], strict: bool = True) -> dict[str, str]:
     """Labels by item, spelled as `classes` are. Unless `strict`, items that the target lacks are dropped."""
     if not path.is_file():
         raise UserError(f"`labels` must be a file with the columns item and label, and {path} is none.")
@@ -48,10 +48,11 @@ def read_answers(path: Path, target: Domain, classes: Collection[str], strict: b
     return answers
 
 
-def answers_so_far(folder: Path, new: dict[str, str], target: Domain, classes: list[str]) -> dict[str, str]:
-    """Those of the run's earlier rounds, overruled by the `new` ones."""
+def read_answers(folder: Path, file: Path | None, target: Domain, classes: list[str]) -> dict[str, str]:
+    """Those of the run's earlier rounds, overruled by those in `file`."""
+    new = _read(file, target, classes) if file else {}
     earlier, pending = (
-        read_answers(folder / name, target, classes, strict=False) if (folder / name).exists() else {}
+        _read(folder / name, target, classes, strict=False) if (folder / name).exists() else {}
         for name in (ANSWERS, REVIEW)
     )
     if pending.keys() - earlier.keys() - new.keys():
@@ -59,6 +60,9 @@ def answers_so_far(folder: Path, new: dict[str, str], target: Domain, classes: l
             f"{folder / REVIEW} has labels that a new fit would overwrite; give it as `labels`, or move it."
         )
     return earlier | new
+
+
+take_answers = read_answers
 
 
 def write_answers(folder: Path, answers: dict[str, str]) -> None:

@@ -7,6 +7,7 @@ from typing import Any
 
 from adapt.settings import Settings
 from shared.data.cache import cache_folder, cache_key
+from shared.errors import UserError
 from shared.runs.atomic import write_text
 from shared.runs.folder import Run
 from shared.runs.settings import plain
@@ -38,6 +39,16 @@ def local_inputs(run: Run) -> LocalInputs | None:
     }
     values |= {name: Path(values[name]) for name in _PATHS if values[name]}
     return LocalInputs(replace(Settings(**values), out=run.folder, labels=None), **saved)
+
+
+def completed(settings: Settings) -> Settings:
+    """``out`` and ``labels`` alone stand for the settings of the run that is there."""
+    only = Settings(out=settings.out, labels=settings.labels, device=settings.device)
+    if settings != only or settings.out is None or settings.labels is None or not settings.out.exists():
+        return settings
+    if (inputs := local_inputs(Run.open(settings.out, "adapt"))) is None:
+        raise UserError(f"{settings.out} was fitted elsewhere; repeat its settings beside `labels`.")
+    return replace(inputs.settings, labels=settings.labels, device=settings.device)
 
 
 def _file(run: Run) -> Path:

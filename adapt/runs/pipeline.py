@@ -3,13 +3,12 @@
 import json
 import re
 from collections import Counter
-from dataclasses import replace
 from pathlib import Path
 
-from adapt.runs.answers import answers_so_far, read_answers
+from adapt.runs.answers import read_answers, take_answers
 from adapt.runs.features import OnProgress, extract
 from adapt.runs.fitting import fit_run
-from adapt.runs.local import local_inputs
+from adapt.runs.local import completed
 from adapt.runs.model import KIND, AdaptedModel
 from adapt.runs.outputs import write_outputs
 from adapt.runs.problem import Problem, read_problem
@@ -18,7 +17,6 @@ from shared import processes
 from shared.data.cache import cache_key
 from shared.data.datasets.domains import require_a_dataset_in
 from shared.devices import choose_device
-from shared.errors import UserError
 from shared.messages import log
 from shared.runs.folder import Run
 
@@ -29,17 +27,18 @@ def run_adaptation(settings: Settings, on_progress: OnProgress = lambda done, wh
     The same settings again resume the run, or refit it if the images or the given labels have changed.
     """
     on_progress(0.0, "Reading the data")
-    settings = _completed(settings)
+    settings = completed(settings)
     if settings.dataset is not None:
         require_a_dataset_in(settings.data_root, [settings.dataset])
     problem = read_problem(settings)
     settings, config, own, classes = problem.settings, problem.config, problem.own, problem.classes
-    new = read_answers(settings.labels, problem.target, classes) if settings.labels else {}
     choose_device(settings.device)
-    log.info(_describe(problem))
     names = [config["dataset"], *config["source"][:3], "to", config["target"], config["method"]]
-    with Run.start(settings.out or Path("runs", folder_name(names, problem.identity)), KIND, config) as run:
-        answers = answers_so_far(run.folder, new, problem.target, classes)
+    folder = settings.out or Path("runs", folder_name(names, problem.identity))
+    read_answers(folder, settings.labels, problem.target, classes)  # bad labels leave no folder behind
+    log.info(_describe(problem))
+    with Run.start(folder, KIND, config) as run:
+        answers = take_answers(folder, settings.labels, problem.target, classes)
         features = extract(problem, run, on_progress)
         del problem  # its features would stay in memory beside their copies
         on_progress(0.6, "Fitting")
@@ -55,16 +54,6 @@ def folder_name(names: list[str | None], settings: object) -> str:
     """Readable ``names`` and a digest of the ``settings``, so that other settings get another folder."""
     words = [re.sub(r"\W+", "_", Path(name).stem)[:12] for name in names if name]
     return "-".join([*words, cache_key(json.dumps(settings, default=str))[:6]])
-
-
-def _completed(settings: Settings) -> Settings:
-    """``out`` and ``labels`` alone stand for the settings of the run that is there."""
-    only = Settings(out=settings.out, labels=settings.labels, device=settings.device)
-    if settings != only or settings.out is None or settings.labels is None or not settings.out.exists():
-        return settings
-    if (inputs := local_inputs(Run.open(settings.out, KIND))) is None:
-        raise UserError(f"{settings.out} was fitted elsewhere; repeat its settings beside `labels`.")
-    return replace(inputs.settings, labels=settings.labels, device=settings.device)
 
 
 def _describe(problem: Problem) -> str:
