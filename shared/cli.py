@@ -14,6 +14,7 @@ from typing import Any
 import tyro
 
 from shared.errors import UserError
+from shared.host import configure_process
 from shared.messages import log
 
 
@@ -22,11 +23,11 @@ def main(options: Any, command: Callable[[Any], object], argv: Sequence[str] | N
 
     Under a launcher, only the first process is heard.
     """
-    _let_idle_threads_sleep()
     gc.set_threshold(50_000)  # The many objects of torch's import all stay, and need not be scanned often.
     atexit.register(_skip_last_collection)
     module = getattr(sys.modules["__main__"].__spec__, "name", "").removesuffix(".__main__")
     parsed = tyro.cli(options, args=argv, prog=f"python -m {module}" if module else None)
+    configure_process()
     first = os.environ.get("RANK", "0") == "0"
     handler = logging.StreamHandler()
     handler.setFormatter(_AsFlags())
@@ -56,18 +57,6 @@ def as_flags(message: str) -> str:
 class _AsFlags(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
         return as_flags(super().format(record))
-
-
-def _let_idle_threads_sleep() -> None:
-    """Shorten OpenMP's and OpenBLAS's busy-wait. They read these when imported, which commands do later.
-
-    By default a thread that finishes its part of an operation spins for milliseconds. On a busy machine
-    it thereby keeps the core from the very thread that it waits for, at every operation.
-    """
-    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "16")  # 2^16 cycles, where its default is 2^28
-    if "OMP_WAIT_POLICY" not in os.environ:
-        os.environ.setdefault("GOMP_SPINCOUNT", "1000")  # GNU's runtime, on Linux; its default is 300,000
-        os.environ.setdefault("KMP_BLOCKTIME", "1")  # LLVM's and Intel's, in ms; their default is 200
 
 
 def _skip_last_collection() -> None:

@@ -1,8 +1,6 @@
 """The device to compute on, and its precision."""
 
-import ctypes
 import os
-import platform
 import shutil
 import sysconfig
 import warnings
@@ -31,8 +29,6 @@ def choose_device(name: Device = "auto") -> torch.device:
     _chosen = _best_device() if name == "auto" else _working(name)
     if _chosen.type == "cuda":
         torch.cuda.set_device(_chosen)
-        torch.backends.cudnn.allow_tf32 = False  # By default, "float32" convolutions keep only 10 bits.
-    _keep_freed_memory()
     _announce(_chosen)
     return _chosen
 
@@ -90,15 +86,6 @@ def _remedy(device: torch.device, cause: str) -> str:
     if "memory" in cause or "busy" in cause:
         return "End the jobs that hold the card, or choose another with CUDA_VISIBLE_DEVICES"
     return "To use an NVIDIA card, update its driver or install a matching PyTorch build from pytorch.org"
-
-
-@cache
-def _keep_freed_memory() -> None:
-    """By default glibc hands each freed activation back to the system, and faults its pages in again."""
-    if platform.libc_ver()[0] == "glibc":
-        trim_threshold, mmap_threshold = -1, -3  # malloc.h
-        ctypes.CDLL(None).mallopt(trim_threshold, 2**29)
-        ctypes.CDLL(None).mallopt(mmap_threshold, 2**25)
 
 
 @cache

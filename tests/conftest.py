@@ -3,6 +3,10 @@ from pathlib import Path
 
 import pytest
 
+from shared.host import configure_process
+
+configure_process()  # as a command does, or the tests crawl beside another job
+
 
 @pytest.fixture(scope="session")
 def kit():

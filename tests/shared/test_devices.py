@@ -1,12 +1,14 @@
 """Devices that the test machine may lack, through stand-ins for torch's view of them."""
 
 import logging
+from dataclasses import make_dataclass
 from unittest.mock import Mock
 
 import pytest
 import torch
 
 from shared import devices, seeds
+from shared.cli import main
 from shared.devices import can_compile, choose_device
 from shared.errors import UserError
 
@@ -22,7 +24,6 @@ def card(monkeypatch, caplog):
     monkeypatch.setattr(torch.mps, "is_available", lambda: False)
     monkeypatch.setattr(torch.cuda, "set_device", Mock())
     monkeypatch.setattr(torch.cuda, "get_device_name", lambda device: "Stand-in")
-    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", True)
     monkeypatch.setattr(devices.shutil, "which", lambda name: name)
     monkeypatch.setattr(devices, "_chosen", None)
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
@@ -33,9 +34,17 @@ def card(monkeypatch, caplog):
     devices._best_device.cache_clear()
 
 
-def test_a_working_card_is_named_once_and_keeps_float32(card, caplog):
+def test_a_working_card_is_named_once(card, caplog):
     assert choose_device() == choose_device("cuda") == CUDA
     assert caplog.messages == ["Device: cuda:0 (Stand-in)"]
+
+
+def test_commands_configure_their_process_and_the_library_does_not(monkeypatch):
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", True)
+    monkeypatch.setattr("ctypes.CDLL", libc := Mock())
+    choose_device("cpu")
+    assert torch.backends.cudnn.allow_tf32 and not libc.called
+    main(make_dataclass("Options", []), print, [])
     assert not torch.backends.cudnn.allow_tf32
 
 
