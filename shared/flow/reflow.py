@@ -26,7 +26,7 @@ def flow_pairs(
 ) -> Coupling:
     """Pair each of `count` known points with `move(point)`, which runs the flow on a batch.
 
-    Only the results are stored, at or beside `path`, and they are read through a memory map; `known` makes
+    Only the results are stored, beside `path`, and they are read through a memory map; `known` makes
     a point again from its index. With `inverted`, the known points are x1 and `move` runs backwards.
     Stored results are reused under the same `key`, by default a digest of the points and of how some move.
     """

@@ -126,7 +126,8 @@ def test_four_million_pairs_open_without_being_read(tmp_path):
     )
     with pytest.raises(ZeroDivisionError):  # after one batch
         teacher_pairs(exact(), Pairs(count, 1), ends, path)
-    os.truncate(path, path.stat().st_size + 2 * count * math.prod(SHAPE))
+    (file,) = tmp_path.iterdir()
+    os.truncate(file, file.stat().st_size + 2 * count * math.prod(SHAPE))
     tracemalloc.start()
     noise, images = teacher_pairs(exact(), Pairs(count, 1), ends, path)(8, seeds.generator(0))
     peak = tracemalloc.get_traced_memory()[1]

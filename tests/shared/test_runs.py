@@ -103,7 +103,8 @@ def test_rows_resume_after_a_torn_write(tmp_path):
         return indices[:, None].expand(-1, 3).float()
 
     stored_rows(path, "key", 10, compute, batch=4)
-    path.write_bytes(path.read_bytes()[:-19])
+    (file,) = tmp_path.iterdir()
+    file.write_bytes(file.read_bytes()[:-19])
     asked.clear()
     np.testing.assert_array_equal(stored_rows(path, "key", 10, compute, batch=4)[:, 2], np.arange(10))
     assert asked == [4, 5, 6, 7, 8, 9]
