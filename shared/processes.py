@@ -9,6 +9,7 @@ import gc
 import importlib
 import os
 from collections.abc import Callable
+from contextvars import ContextVar
 from datetime import timedelta
 from functools import cache
 from typing import Any, TypeVar
@@ -19,10 +20,12 @@ import torch.distributed as dist
 from shared.errors import UserError
 
 T = TypeVar("T")
+_alone = ContextVar("alone", default=False)
 
 
 def count() -> int:
-    return int(os.environ.get("WORLD_SIZE", 1))
+    """The processes that share the work at hand. Within `on_main` there is one."""
+    return 1 if _alone.get() else int(os.environ.get("WORLD_SIZE", 1))
 
 
 def rank() -> int:
@@ -77,10 +80,13 @@ def on_main(work: Callable[[], T]) -> T:
     gather(None)  # the others may still be reading the files that `work` changes
     outcome: Any = None
     if is_main():
+        before = _alone.set(True)
         try:
             outcome = work()
         except (UserError, OSError) as error:
             outcome = error
+        finally:
+            _alone.reset(before)
     outcome = gather(outcome)[0]
     if isinstance(outcome, UserError | OSError):
         raise outcome

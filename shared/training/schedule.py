@@ -25,7 +25,7 @@ class Schedule:
     average: float = 0.999
     """The decay of the weight average. Zero keeps the last weights."""
     micro_batch: int | None = None
-    """The most rows in one forward pass. It bounds memory and leaves the gradient as it is."""
+    """The most rows in one forward pass. It bounds memory, and changes only batch norm's statistics."""
     precision: Precision = "gpu"
     optimizer: Literal["adamw", "muon"] = "adamw"
 

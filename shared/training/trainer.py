@@ -16,6 +16,7 @@ from shared.devices import autocast
 from shared.errors import UserError
 from shared.runs.migrations import migrate_tensor_name
 from shared.runs.tensors import load_tensors, save_tensors
+from shared.training.batch_norm import synchronise_batch_norm
 from shared.training.optimizers import AdamW, Muon
 from shared.training.schedule import Schedule
 from shared.training.task import Task
@@ -25,8 +26,10 @@ class Diverged(UserError):
     """A loss or a gradient is no longer a number."""
 
 
-def _distributed(task: Task) -> DistributedDataParallel:
+def _distributed(task: Task, schedule: Schedule) -> DistributedDataParallel:
     processes.connect()
+    if (schedule.micro_batch or schedule.batch) * processes.count() >= schedule.batch:  # one pass each
+        synchronise_batch_norm(task)
     # The flag's successor is missing from the oldest torch that we support.
     warnings.filterwarnings("ignore", "`broadcast_buffers` is deprecated")
     # A channels-last 1 × 1 kernel has two spellings of the same layout.
@@ -56,7 +59,7 @@ class Trainer:
         self._weights: list[Tensor] = list(task.model.parameters())
         self._averages: list[Tensor] = list(self.averaged.parameters())
         self._buffers = list(zip(task.model.buffers(), self.averaged.buffers(), strict=True))
-        self._forward: Any = _distributed(task) if processes.count() > 1 else task
+        self._forward: Any = _distributed(task, schedule) if processes.count() > 1 else task
 
     def step(self) -> dict[str, float]:
         """Take one step and return its losses. A step that diverges changes no weight."""
