@@ -1,7 +1,5 @@
 """`python -m evals.table2`"""
 
-import sys
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -12,8 +10,6 @@ from evals.adaptation.__main__ import run
 from evals.adaptation.options import Protocol, Sweep
 from shared.cli import main
 from shared.messages import log
-
-_EARLIER_FLAGS = {"--frozen": "--tuning=frozen", "--finetune": "--tuning=finetune"}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,9 +42,9 @@ def resolve(options: Table2) -> Table2:
     return replace(options, finetune=finetune, backbone=options.backbone or FINETUNE_BACKBONE)
 
 
-def command(argv: Sequence[str]) -> None:
-    main(Table2, lambda options: run(resolve(options)), [_EARLIER_FLAGS.get(word, word) for word in argv])
+def command(options: Table2) -> None:
+    run(resolve(options))
 
 
 if __name__ == "__main__":
-    command(sys.argv[1:])
+    main(Table2, command)

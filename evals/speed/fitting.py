@@ -13,6 +13,7 @@ from adapt.methods import make_adapter
 from adapt.runs.features import extract
 from adapt.runs.problem import read_problem
 from adapt.settings import Settings
+from evals.adaptation.other_methods import Skada, find_method
 from evals.adaptation.scoring import ROW_OF, accuracy
 from evals.speed.options import Options
 from evals.speed.timing import timed
@@ -63,15 +64,9 @@ def _paper_estimate(
 
 
 def _skada(name: str, source: np.ndarray, labels: np.ndarray, target: np.ndarray) -> np.ndarray:
-    """skada moves the source, so the classifier is trained afterwards."""
-    import skada
-
     settings: dict[str, dict[str, Any]] = {
         "SubspaceAlignmentAdapter": {"n_components": min(128, *source.shape, len(target))},
         # Its default ridge gives NaN with fewer rows than features.
         "LinearOTMappingAdapter": {"reg": float(source.var(axis=0).mean())},
     }
-    domains = np.repeat([1, -1], [len(source), len(target)])
-    adapter = getattr(skada, name)(**settings.get(name, {}))
-    moved = adapter.fit_transform(np.vstack([source, target]), sample_domain=domains)
-    return SourceClassifier().fit(moved[domains > 0], labels).predict(moved[domains < 0])
+    return Skada(find_method(name)(**settings.get(name, {}))).fit(source, labels, target).predict(target)

@@ -130,10 +130,9 @@ def test_table2_on_office_homes_official_names_and_counts(kit, tmp_path, capsys)
     counts = {"Art": 2427, "Clipart": 4365, "Product": 4439, "Real World": 4357}
     assert {name: len(problem.target) for name, problem in problems.items()} == counts
     assert all(len(p.sources) == 3 and len(p.target.classes) == 65 for p in problems.values())
-    flags = "--dataset office_home --targets art --methods mean --backbone resnet18 --image-size 32 --frozen"
-    table2.command(
-        [*flags.split(), "--data-root", str(tmp_path), "--out", str(tmp_path / "out")],
-    )
+    flags = "--dataset office_home --targets art --methods mean --backbone resnet18 --image-size 32"
+    places = "--data-root", str(tmp_path), "--out", str(tmp_path / "out")
+    main(table2.Table2, table2.command, [*flags.split(), "--tuning", "frozen", *places])
     assert "69.2 ± 0.5" in next(
         line for line in capsys.readouterr().out.splitlines() if "flow (published)" in line
     )
