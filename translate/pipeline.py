@@ -12,6 +12,7 @@ import torch
 
 from shared import processes
 from shared.data.cache import cache_key
+from shared.data.data_root import require_root_used
 from shared.data.datasets.image_sets import ImageSet
 from shared.data.images import content_digest
 from shared.data.pixels.squares import Pixels, load_pixels
@@ -60,6 +61,7 @@ def train_translator(
     `decoder` is "auto", "new" or a run to take it from. Training goes on from the run `init`, if given.
     """
     chosen, out, sets = choose_device(device), Path(out), origin.open()
+    require_root_used(origin.root, [images.dataset for images in sets if images.dataset])
     earlier = processes.on_main(lambda: Run.open(out, KIND) if (out / MANIFEST).is_file() else None)
     start = None if init is None else find_run(init)
     if settled := earlier or start:

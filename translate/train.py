@@ -133,7 +133,6 @@ def run(options: Options) -> None:
     from translate.pipeline import train_translator
 
     origin = Origin(options.pair, options.source, options.target, options.data_root)
-    origin.require_root_used()
     large = choose_device(options.device).type == "cuda" and (options.pair or "").lower() != "digits"
     preset = options.preset or ("gpu" if large else "cpu")
     names = [Path(part).resolve().name for part in (options.pair, options.source, options.target) if part]

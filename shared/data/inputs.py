@@ -3,6 +3,7 @@
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
+from shared.data.data_root import require_root_used
 from shared.data.domain import UNLABELLED, Domain, spelled_alike
 from shared.data.features.files import read_feature_file
 from shared.data.images import IMAGE_SUFFIXES, printable
@@ -37,7 +38,7 @@ def read_task(
     """As ``read_sources``, with a target whose classes are numbered and spelled as theirs are."""
     domains = _read_sources(sources, data_root)
     domains.append(_read(target, _classes(domains), data_root))
-    require_used(data_root, domains)
+    require_root_used(data_root, listed_files(domains))
     *domains, unlabelled = _numbered_alike(domains)
     domains = labelled_sources(domains)
     return domains, unlabelled.spelled_like(_classes(domains))
@@ -45,9 +46,12 @@ def read_task(
 
 def require_used(data_root: Path | None, domains: Sequence[Domain]) -> None:
     """Refuse a ``data_root`` in which no list's images lie."""
-    listed = (file for domain in domains if domain.numbers is not None for file in domain.files or ())
-    if data_root and not any(file.absolute().is_relative_to(data_root.absolute()) for file in listed):
-        raise UserError(f"`data_root` is where a list's paths start, and no list has images in {data_root}.")
+    require_root_used(data_root, listed_files(domains))
+
+
+def listed_files(domains: Sequence[Domain]) -> list[Path]:
+    """The images that were found through lists."""
+    return [file for domain in domains if domain.numbers is not None for file in domain.files or ()]
 
 
 def labelled_sources(domains: Sequence[Domain]) -> list[Domain]:

@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from shared.data.datasets.image_sets import ImageSet, open_image_set, require_root_used
+from shared.data.data_root import require_root_used
+from shared.data.datasets.image_sets import ImageSet, open_image_set
 from shared.errors import UserError
 from shared.runs.folder import Run
 from shared.stages.origin import Origin
@@ -18,7 +19,8 @@ class Data:
 
 
 def named_data(data: str | None, data_root: Path | None) -> Data | None:
-    require_root_used([data], data_root)
+    found = open_image_set(data, data_root).dataset if data and data_root else None
+    require_root_used(data_root, [found] if found else [])
     return None if data is None else Data(data, data_root)
 
 

@@ -12,7 +12,6 @@ from shared.data.datasets.image_sets import (
     means_a_folder,
     open_image_pair,
     open_image_set,
-    require_root_used,
 )
 from shared.data.images import Skipped
 from shared.errors import UserError
@@ -57,10 +56,6 @@ class Origin:
             if folder and not self.target and is_pair_root(Path(folder)):
                 return open_image_pair(folder)
         raise UserError("Say what to translate: `pair` cat2dog, or `source` FOLDER `target` FOLDER.")
-
-    def require_root_used(self) -> None:
-        if self.root and not is_pair_root(self.root):
-            require_root_used([*(self.pair or "").split("2"), self.source, self.target], self.root)
 
     @property
     def root(self) -> Path | None:

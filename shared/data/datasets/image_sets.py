@@ -1,7 +1,6 @@
 """Unlabelled image sets for translation and generation, each with a held-out part."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from shared.data.cache import cache_key
@@ -25,12 +24,14 @@ class ImageSet:
     """The files to train on and the files to evaluate on; the two never overlap.
 
     ``mirror`` says whether a mirrored image still belongs to the set. A mirrored digit does not.
+    ``dataset`` is where a named dataset or a ``trainA/trainB`` pair was found.
     """
 
     name: str
     train: list[Path]
     held_out: list[Path]
     mirror: bool = True
+    dataset: Path | None = field(default=None, compare=False)
 
 
 def open_image_set(name: str | Path, data_root: Path | None = None) -> ImageSet:
@@ -49,21 +50,16 @@ def means_a_folder(name: str | Path, data_root: Path | None) -> bool:
     return data_root is None and Path(name).is_dir() and not Path(name, MANIFEST).exists()
 
 
-def require_root_used(names: Iterable[str | None], data_root: Path | None) -> None:
-    """Refuse a ``data_root`` that none of the image sets ``names`` is looked for in."""
-    known = (_known_name(name) for name in names if name)
-    if data_root is not None and all(name is None or name.startswith("digits") for name in known):
-        raise UserError(f"`data_root` says where a named dataset lies, and none is read from {data_root}.")
-
-
 def _open_known(known: str, data_root: Path | None = None) -> ImageSet:
     if known.startswith("digits-"):
         folder = dataset_folder("digits", data_root) / known.removeprefix("digits-")
         return replace(_split(known, folder), mirror=False)
     if known in ANIMALS:
-        return _split(known, dataset_folder("afhq", data_root), known)
+        root = dataset_folder("afhq", data_root)
+        return replace(_split(known, root, known), dataset=root)
     root = dataset_folder(known, data_root)
-    return _split(known, cifar_batches.unpack_batches(root) if (root / "data_batch_1").is_file() else root)
+    folder = cifar_batches.unpack_batches(root) if (root / "data_batch_1").is_file() else root
+    return replace(_split(known, folder), dataset=root)
 
 
 def open_image_pair(pair: str, data_root: Path | None = None) -> tuple[ImageSet, ImageSet]:
@@ -73,7 +69,8 @@ def open_image_pair(pair: str, data_root: Path | None = None) -> tuple[ImageSet,
     """
     for root in (Path(pair), data_root):
         if root is not None and is_pair_root(root):
-            return _open_side(root, "A"), _open_side(root, "B")
+            first, second = (replace(_open_side(root, side), dataset=root) for side in "AB")
+            return first, second
     if name_key(pair) == "digits":
         return _open_known("digits-plain"), _open_known("digits-ink")
     if pair.count("2") != 1:
@@ -81,10 +78,10 @@ def open_image_pair(pair: str, data_root: Path | None = None) -> tuple[ImageSet,
             f"'{pair}' is not a pair; write it like cat2dog, with two of {', '.join(NAMES)}, "
             "or give a folder that holds trainA and trainB."
         )
-    first, second = (_known_name(n) or match_name(n, NAMES, "image set") for n in pair.split("2"))
-    if first == second:
+    source, target = (_known_name(n) or match_name(n, NAMES, "image set") for n in pair.split("2"))
+    if source == target:
         raise UserError(f"Both sides of {pair} are the same image set.")
-    return _open_known(first, data_root), _open_known(second, data_root)
+    return _open_known(source, data_root), _open_known(target, data_root)
 
 
 def is_pair_root(folder: Path) -> bool:

@@ -94,7 +94,7 @@ def test_the_data_root_wins_and_must_be_used(tmp_path, make_images, listing):
         read_domain(path, data_root=tmp_path / "absent")
     with pytest.raises(UserError, match="None of the images .* under"):
         read_domain(path, data_root=tmp_path / "set")
-    with pytest.raises(UserError, match="no list has images in"):
+    with pytest.raises(UserError, match="none is read from"):
         read_task([tmp_path / "set"], tmp_path / "set", tmp_path / "wanted")
 
 
