@@ -21,7 +21,7 @@ from shared.devices import choose_device
 from shared.errors import UserError
 from shared.flow.field import per_sample
 from shared.flow.solvers import Solution
-from shared.nets.token_field import directed
+from shared.nets.codes import directed
 from shared.runs.folder import Run
 from shared.runs.networks import load_network
 from shared.runs.tensors import stored_checksum

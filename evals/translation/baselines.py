@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from shared.nets.token_field import directed
+from shared.nets.codes import directed
 from shared.stages.codecs import TokenCodec
 from translate.domains import thinned
 from translate.model import Translator

@@ -7,15 +7,17 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from shared.nets.codes import COLOURS, features
+
 _CELLS = 8
 
 
 @dataclass(frozen=True)
 class SubjectConfig:
     width: int
-    """That of the backbone's tokens."""
+    """The number of channels in the backbone's tokens."""
     channels: int
-    """That of the codes."""
+    """The number of latent channels."""
 
 
 class Subject(nn.Module):
@@ -30,7 +32,7 @@ class Subject(nn.Module):
         self.config = config
         self.register_buffer("templates", torch.zeros(2, config.width, _CELLS, _CELLS))
         self.register_buffer("typical", torch.ones(2))
-        self.register_buffer("probe", torch.zeros(config.channels - 2))
+        self.register_buffer("probe", torch.zeros(config.channels - COLOURS + 1))
 
     def fit(self, tokens: Sequence[Tensor], codes: Tensor) -> "Subject":
         """Learn from each side's `tokens` (n, H, W, width), and from the `codes` of them all."""
@@ -91,5 +93,5 @@ def _separator(ones: Tensor, minus_ones: Tensor) -> Tensor:
 
 
 def _points(codes: Tensor) -> Tensor:
-    """(B, H, W, channels - 2): each token without its colour, and a 1."""
-    return F.pad(codes[:, :-3].permute(0, 2, 3, 1), (0, 1), value=1.0)
+    """(B, H, W, features + 1): each token without its colour, and a 1."""
+    return F.pad(features(codes).permute(0, 2, 3, 1), (0, 1), value=1.0)

@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from shared.nets.token_encoder import COLOUR_SCALE
+from shared.nets.codes import thumbnail
 
 
 @dataclass(frozen=True)
@@ -70,7 +70,7 @@ class TokenDecoder(nn.Module):
     def forward(self, codes: Tensor, corners: Tensor | None = None, side: int = 0) -> Tensor:
         """With `corners` (B, 2), only the squares of `side` tokens that begin there."""
         x = self.trunk(codes.contiguous(memory_format=torch.channels_last))
-        image = codes[:, -3:] / COLOUR_SCALE
+        image = thumbnail(codes)
         if corners is not None:
             x, image = crops(x, corners, side), crops(image, corners, side)
         for colour, level in zip(self.colours, self.levels, strict=True):

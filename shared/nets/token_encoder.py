@@ -9,9 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from shared.nets.backbones import Normalise, pretrained_model
-
-COLOUR_SCALE = 4.0
-"""The last three channels of a code are the thumbnail, in [-1, 1], times this."""
+from shared.nets.codes import COLOUR_SCALE, COLOURS, joined
 
 
 @dataclass(frozen=True)
@@ -22,7 +20,7 @@ class EncoderConfig:
     backbone: str = "vit_small_patch14_dinov2.lvd142m"
     patch: int = 14
     width: int = 384
-    """With `patch`, what the backbone has."""
+    """The number of channels in the backbone's tokens."""
 
 
 class TokenEncoder(nn.Module):
@@ -38,7 +36,7 @@ class TokenEncoder(nn.Module):
         super().__init__()
         self.config = config
         self.register_buffer("mean", torch.zeros(config.width))
-        self.register_buffer("basis", torch.zeros(config.width, config.channels - 3))
+        self.register_buffer("basis", torch.zeros(config.width, config.channels - COLOURS))
 
     def fit(self, tokens: Tensor) -> None:
         """Take the principal components of `tokens` (n, width).
@@ -67,7 +65,7 @@ class TokenEncoder(nn.Module):
         tokens = self.tokens(images) if tokens is None else tokens
         with torch.autocast(images.device.type, enabled=False):
             reduced = ((tokens - self.mean) @ self.basis).permute(0, 3, 1, 2)
-        return torch.cat([reduced, COLOUR_SCALE * F.adaptive_avg_pool2d(images, self.config.grid)], dim=1)
+        return joined(reduced, COLOUR_SCALE * F.adaptive_avg_pool2d(images, self.config.grid))
 
 
 @cache

@@ -6,6 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from shared.nets.codes import directed, is_backwards, undirected
 from shared.nets.time_embedding import TimeEmbedding
 
 _CONDITION = 64
@@ -19,12 +20,6 @@ class TokenFieldConfig:
     width: int = 256
     """No less than 4 × channels, the size of a patch, or the field cannot see all of its noise."""
     blocks: int = 6
-
-
-def directed(codes: Tensor, backwards: Tensor | bool) -> Tensor:
-    """`codes` (B, C, H, W) with a last channel that says which way to go. The field leaves it as it is."""
-    flags = torch.as_tensor(backwards).to(codes).view(-1, 1, 1, 1)
-    return torch.cat([codes, flags.expand_as(codes[:, :1])], dim=1)
 
 
 class Block(nn.Module):
@@ -71,8 +66,11 @@ class TokenField(nn.Module):
         self.gates = nn.Parameter(torch.zeros(1, _CONDITION, 2 * config.channels))
         nn.init.zeros_(self.last.weight)
 
+    def swap_directions(self) -> None:
+        self.conditions = self.conditions[::-1]
+
     def forward(self, x: Tensor, t: Tensor) -> Tensor:
-        codes, backwards = x[:, :-1], x[:, -1, :1, 0] > 0.5
+        codes, backwards = undirected(x), is_backwards(x)[:, None]
         forth, back = (F.silu(layer(self.time(t))) for layer in self.conditions)
         condition = 4 * back.where(backwards, forth)
         h = self.first(F.pixel_unshuffle(codes, 2).flatten(2).mT)

@@ -10,7 +10,7 @@ from torch import Tensor
 from shared import seeds
 from shared.flow.couplings import transport_order
 from shared.flow.plan import likely_partners
-from shared.nets.token_field import directed
+from shared.nets.codes import colours, directed, features, joined
 from translate.tokens.recipes import TokenRecipe
 
 _PARTNERS = 96
@@ -20,16 +20,16 @@ _COLOUR_CELLS = 5
 
 def recoloured(codes: Tensor, like: Tensor, cells: int = _COLOUR_CELLS) -> Tensor:
     """`codes` with the broad colours of `like`, as `cells` × `cells` patches show them."""
-    coarse = F.interpolate(like[:, -3:] - codes[:, -3:], cells, mode="bilinear", antialias=True)
+    coarse = F.interpolate(colours(like) - colours(codes), cells, mode="bilinear", antialias=True)
     change = F.interpolate(coarse, codes.shape[2:], mode="bicubic")
-    return torch.cat([codes[:, :-3], codes[:, -3:] + change], dim=1)
+    return joined(features(codes), colours(codes) + change)
 
 
 def pose_and_colour(codes: Tensor) -> Tensor:
     """What partners should share. Tokens that are centred by position and by image leave the pose."""
     small = torch.cat([F.avg_pool2d(part.float(), 2) for part in codes.split(512)])
     small -= small.mean(0)
-    pose, colour = small[:, :-3] - small[:, :-3].mean((2, 3), keepdim=True), small[:, -3:]
+    pose, colour = features(small) - features(small).mean((2, 3), keepdim=True), colours(small)
     pose, colour = (part.flatten(1) / (part.flatten(1).norm(dim=1).mean() + 1e-9) for part in (pose, colour))
     return torch.cat([pose, _COLOUR_WEIGHT * colour], dim=1)
 

@@ -9,11 +9,10 @@ from torch import Tensor, nn
 
 from shared.devices import autocast
 from shared.flow.solvers import solve
+from shared.nets.codes import directed, thumbnail, undirected
 from shared.nets.discriminator import ESTIMATE_RATE, moment_losses
 from shared.nets.subject import Subject
 from shared.nets.token_decoder import TokenDecoder, crops
-from shared.nets.token_encoder import COLOUR_SCALE
-from shared.nets.token_field import directed
 from translate.tokens.codes import Views
 from translate.tokens.drawing import fitted_into
 from translate.tokens.recipes import TokenRecipe
@@ -52,7 +51,7 @@ class Polish(Reconstruction):
         noise = self.recipe.noise * self.recipe.truncation * torch.randn(inputs.shape, generator=generator)
         (field, subject), starts = self.frozen, directed(inputs + noise, ~targets).to(self.device)
         with autocast(self.device, self.recipe.polish.schedule.precision):
-            results = solve(field, starts, self.recipe.distill.k).end[:, :-1].cpu()
+            results = undirected(solve(field, starts, self.recipe.distill.k).end).cpu()
         codes[translated] = fitted_into(results, inputs, subject)[translated]
         return codes, corners, real, translated.float(), targets.long()
 
@@ -60,7 +59,7 @@ class Polish(Reconstruction):
         (translated, targets), side, stage = kinds, real.shape[-1] // self.cell, self.recipe.polish
         drawn, errors, losses, differences = self._draw_and_judge(codes, corners, real)
         moments, estimation = moment_losses(self.gaps[targets], differences)
-        thumbnails = crops(codes[:, -3:] / COLOUR_SCALE, corners, side)
+        thumbnails = crops(thumbnail(codes), corners, side)
         drift = (F.avg_pool2d(drawn, self.cell) - thumbnails).abs().mean((1, 2, 3))
         return {
             **{name: ((1 - translated) * error).mean() for name, error in errors.items()},

@@ -11,6 +11,7 @@ from torch import Tensor
 from shared import seeds
 from shared.choices import Precision
 from shared.devices import autocast, uses_bfloat16
+from shared.nets.codes import colours
 from shared.nets.discriminator import FeatureNetwork, ProjectedDiscriminator
 from shared.nets.token_decoder import TokenDecoder, crops
 from shared.training.task import Task
@@ -30,7 +31,7 @@ class ReconstructionConfig:
     adversarial: float = 0.6
     target_share: float = 0.65
     width: int = 96
-    """That of the discriminator's heads."""
+    """The number of channels in the discriminator's heads."""
     rate: float = 1e-3
     """Their learning rate."""
 
@@ -71,7 +72,7 @@ class Reconstruction(Task):
         images = torch.cat([side.images(views) for side, views in chosen])
         levels = self.config.noise * torch.rand(size, 1, 1, 1, generator=generator)
         noise = levels * torch.randn(codes.shape, generator=generator)
-        noise[:, -3:] /= 2
+        colours(noise).div_(2)
         side = round(self.grid * self.config.crop ** float(torch.rand((), generator=generator)))
         corners = torch.randint(self.grid - side + 1, (size, 2), generator=generator)
         return codes + noise, corners, crops(images, corners * self.cell, side * self.cell)
