@@ -22,6 +22,7 @@ from adapt.estimators.transport_maps import Transport, Uncalibrated
 from adapt.features.classifier import SourceClassifier, TorchClassifier, as_input
 from adapt.features.fit_data import FitData, with_source, without_source
 from adapt.features.matrices import as_matrix, chunks, read
+from adapt.features.projection import Projection
 from adapt.labelling.config import LabellingConfig
 from adapt.labelling.decision import Decision
 from adapt.labelling.graph import IGNORE_INDEX
@@ -83,7 +84,7 @@ class Adapter(ClassifierMixin, OneToOneFeatureMixin, TransformerMixin, BaseEstim
         """Fit on labelled source features (n, d) and target features (m, d).
 
         With a fitted classifier, the source may be None. `y_target` (m,) holds labels to learn from, and
-        None, NaN, "" or -1 for the other rows. A label that is no class marks its row as unknown.
+        None, NaN, "" or -1 for the other rows. The label "no class" marks its row as unknown.
         """
         data = self._checked(X_source, y_source, X_target, y_target)
         sample, found = data.target_sample, Decision()
@@ -135,9 +136,18 @@ class Adapter(ClassifierMixin, OneToOneFeatureMixin, TransformerMixin, BaseEstim
 
     def assess(self, X: Any) -> tuple[np.ndarray, np.ndarray]:
         """`predict_proba` and `predict_unknown` in one pass."""
-        parts = [self.answers_(x, *self.calibrator_(x, self._predicted(x))) for x in self._chunks(X)]
+        parts = [self.forward(x) for x in self._chunks(X)]
         probabilities, unknown = (torch.cat(part).double().numpy() for part in zip(*parts, strict=True))
         return probabilities / probabilities.sum(1, keepdims=True), unknown
+
+    def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        """`assess` for one batch (B, d). With a linear classifier it is plain torch, and can be traced."""
+        return self.answers_(x, *self.calibrator_(x, self._predicted(x)))
+
+    def estimate(self, X: Any) -> dict[str, float]:
+        """As `estimated_accuracy_`, for rows that arrive later."""
+        probabilities, unknown = self.assess(X)
+        return estimate_accuracy(torch.from_numpy(probabilities.max(1) * (1 - np.nan_to_num(unknown))))
 
     def was_labelled(self, X: Any) -> np.ndarray:
         """Whether each row is one whose label `fit` was given. Such rows must not be scored."""
@@ -218,6 +228,8 @@ class Adapter(ClassifierMixin, OneToOneFeatureMixin, TransformerMixin, BaseEstim
         return np.concatenate([self.classifier_.predict(chunk) for chunk in moved])
 
     def _predicted(self, x: Tensor) -> Tensor:
+        if isinstance(scores := getattr(self.classifier_, "scores_", None), Projection):
+            return scores(self.transport_(x, 1.0)).argmax(1)
         return self._numbers(self.classifier_.predict(as_input(self.classifier_, self.transport_(x, 1.0))))
 
     def _numbers(self, labels: np.ndarray) -> Tensor:

@@ -7,6 +7,7 @@ import pandas as pd
 
 from adapt.features.matrices import read
 from adapt.labelling.graph import IGNORE_INDEX, OTHER
+from shared.data.labels.answers import NO_CLASS, StrayLabel
 from shared.errors import UserError
 
 
@@ -22,22 +23,17 @@ def source_labels(values: Any, rows: int) -> np.ndarray:
 
 
 def given_labels(values: Any, rows: int, classes: np.ndarray) -> np.ndarray:
-    """The number of each row's label in `classes`, `OTHER` for any other label, else `IGNORE_INDEX`."""
+    """The number of each row's label in `classes`, `OTHER` for `NO_CLASS`, else `IGNORE_INDEX`."""
     if values is None:
         return np.full(rows, IGNORE_INDEX)
     labels = np.asarray(values, dtype=object)
     if labels.shape != (rows,):
         raise UserError(f"The target has {rows:,} rows, but labels of shape {labels.shape}.")
-    numbers = dict.fromkeys((None, "", -1, "-1"), IGNORE_INDEX) | {
-        c: n for n, c in enumerate(classes.tolist())
-    }
-    given = np.array([IGNORE_INDEX if pd.isna(label) else numbers.get(label, OTHER) for label in labels])
-    if (given == OTHER).sum() > 0 and len(set(labels[given == OTHER])) > 1 and not (given >= 0).any():
-        raise UserError(
-            f"None of the given labels, such as {labels[given == OTHER][0]!r}, is a class of the "
-            f"classifier, such as {classes.tolist()[0]!r}."
-        )
-    return given
+    numbers = dict.fromkeys((None, "", -1, "-1"), IGNORE_INDEX) | {NO_CLASS: OTHER}
+    numbers |= {form: number for number, name in enumerate(classes.tolist()) for form in (str(name), name)}
+    if stray := [label for label in labels if not pd.isna(label) and label not in numbers]:
+        raise StrayLabel.among(stray[0], classes.tolist())
+    return np.array([numbers.get(label, IGNORE_INDEX) for label in labels])
 
 
 def column_names(X: Any) -> np.ndarray | None:

@@ -11,10 +11,11 @@ import pandas as pd
 
 from adapt.report.data import ReportData, reference_rows
 from adapt.report.page import write_report
-from adapt.runs.answers import REVIEW
+from adapt.runs.answers import ANSWERS, GivenLabels
 from adapt.runs.features import Features
 from adapt.runs.local import LocalInputs
 from adapt.runs.model import PREDICTIONS, REPORT_DATA, RESULTS, AdaptedModel
+from adapt.runs.review import write_review
 from adapt.runs.scores import advice
 from adapt.settings import Settings
 from shared.data.cache import cache_folder
@@ -27,9 +28,7 @@ _LISTED_CONFLICTS = 200
 _PICTURES = 24
 
 
-def write_outputs(
-    model: AdaptedModel, features: Features, answers: dict[str, str], settings: Settings
-) -> None:
+def write_outputs(model: AdaptedModel, features: Features, answers: GivenLabels, settings: Settings) -> None:
     folder, source, target = model.run.folder, features.source, features.target
     before, after, scores = model.evaluate(target, also_in_source=features.also_in_source)
     review = after.iloc[model.adapter.review_order_]
@@ -41,11 +40,12 @@ def write_outputs(
         "skipped": len(skipped),
         "changed": int((before.prediction != after.prediction).sum()),
         "unknown": len(unknown),
-        "labelled": sum(item in answers for item in target.items),
+        "labelled": sum(item in answers.by_item for item in target.items),
         "also_in_source": len(features.also_in_source),
         "conflicting_labels": len(features.conflicts),
     }
     scores["notes"] += _notes(model, features, answers, counts)
+    scores["notes"] += write_review(folder, review, target, answers, model.classes)
     estimate = model.adapter.estimated_accuracy_
     assert estimate is not None
     found = {
@@ -65,7 +65,6 @@ def write_outputs(
         **_without_folders(found, _folders(settings)),
     }
     write_csv(folder / PREDICTIONS, after.iloc[np.argsort(features.order)])
-    write_csv(folder / REVIEW, review.assign(label="")[["item", "label", *after.columns[1:]]])
     ReportData.of(source, target, model.adapter).save(folder / REPORT_DATA)
     write_json(folder / RESULTS, results)
 
@@ -77,22 +76,19 @@ def write_outputs(
 
 
 def _notes(
-    model: AdaptedModel, features: Features, answers: dict[str, str], counts: dict[str, int]
+    model: AdaptedModel, features: Features, answers: GivenLabels, counts: dict[str, int]
 ) -> list[str]:
     notes = []
-    if others := sorted(set(answers.values()) - set(model.classes)):
+    if answers.absent:
         notes.append(
-            f"These given labels are no class, so their items count as unknown: {', '.join(others)}."
+            f"Labelled images that are no longer in the target: {len(answers.absent):,}, such as "
+            f"{answers.absent[0]}. {ANSWERS} keeps their labels in case they return."
         )
     if features.conflicts:
         example = " and ".join(f"{label} ({item})" for item, label in features.conflicts[0].items())
         notes.append(f"Images with two labels: {len(features.conflicts):,}, such as {example}.")
     if counts["skipped"]:
         notes.append(f"Inputs left out: {counts['skipped']:,}; {RESULTS} names each.")
-    if len(source := features.source) and model.run.config.get("own_head"):
-        right = model.adapter.classifier_.predict(source.matrix[:5000]) == np.array(source.labels[:5000])
-        doubt = ", so check the order of `classes` and the preprocessing" if right.mean() < 0.7 else ""
-        notes.append(f"Your model is right on {right.mean():.0%} of the source{doubt}.")
     if model.run.config["dataset"] == "digits":
         notes.append("This shift is made, not natural: half of the digits were restyled.")
     return notes

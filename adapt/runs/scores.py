@@ -100,8 +100,8 @@ def summary(scores: Mapping[str, Any]) -> str:
         for name, value in scores["accuracy"].items():
             low, high = scores["accuracy_interval"][name]
             lines.append(f"{name.replace('_', ' '):<12}{value:>8.1f}%   {low:.1f} to {high:.1f}")
-        gain = scores["gain"]
-        lines += [f"{'gain':<12}{gain['value']:>+8.1f}    {gain['low']:+.1f} to {gain['high']:+.1f}", ""]
+        if gain := scores.get("gain"):
+            lines += [f"{'gain':<12}{gain['value']:>+8.1f}    {gain['low']:+.1f} to {gain['high']:+.1f}", ""]
     return "\n".join(lines)
 
 

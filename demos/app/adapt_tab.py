@@ -16,6 +16,7 @@ from adapt.report.data import thumbnail
 from adapt.report.page import feature_map
 from adapt.runs.answers import REVIEW
 from adapt.runs.features import OnProgress
+from adapt.runs.fitting import EARLIER
 from adapt.runs.model import PREDICTIONS, REPORT_DATA, AdaptedModel
 from adapt.runs.pipeline import run_adaptation
 from adapt.settings import Settings
@@ -24,12 +25,12 @@ from demos.app.uploads import read_upload, upload_box
 from demos.app.views import friendly, placeholder, problem, render
 from shared.data.datasets.digits import digits_root
 from shared.data.images import find_images, read_image
+from shared.data.labels.answers import NO_CLASS, class_named
 from shared.errors import UserError
 from shared.reports.spreadsheets import as_text, write_csv
 from shared.runs.folder import Run
 
 DIGITS = "The digits example"
-NO_CLASS = "none of these"
 QUEUE = 12
 _WAITING = "Upload a picture from the new domain to see its prediction before and after the move."
 
@@ -80,12 +81,13 @@ class Adaptations:
     def refit(self, name: str, *labels: str | None) -> str:
         """Fit a copy of the run with the visitor's labels, and compare. The run itself stays as it is."""
         model = self._opened(name)
-        answers = [(row["item"], label) for row, label in zip(_pictured(model, REVIEW), labels, strict=False)]
+        meant = [class_named((label or "").strip(), model.classes) for label in labels]
+        answers = [(row["item"], label) for row, label in zip(_pictured(model, REVIEW), meant, strict=False)]
         if model.local is None or not any(label for _, label in answers):
             raise UserError("Label one or more of the pictures first.")
         with tempfile.TemporaryDirectory(dir=self.scratch) as folder:
             out, file = Path(folder, "run"), Path(folder, "labels.csv")
-            shutil.copytree(model.run.folder, out, ignore=shutil.ignore_patterns(REVIEW, ".*"))
+            shutil.copytree(model.run.folder, out, ignore=shutil.ignore_patterns(REVIEW, EARLIER, ".*"))
             write_csv(file, pd.DataFrame(answers, columns=["item", "label"]))
             new = run_adaptation(replace(model.local.settings, out=out, labels=file, device=self.device))
             both = _table(model, PREDICTIONS).merge(_table(new, PREDICTIONS), on="item")

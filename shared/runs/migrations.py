@@ -4,7 +4,7 @@ import hashlib
 import re
 from typing import Any
 
-FORMAT = 3
+FORMAT = 4
 _SCHEDULE = ("steps", "batch", "rate", "betas", "weight_decay", "shape", "warmup", "clip", "average")
 _CHECKPOINT_NAMES = {
     "task/eyes.": "task/discriminator.networks.",
@@ -16,7 +16,8 @@ _CHECKPOINT_NAMES = {
 def migrate_manifest(manifest: dict[str, Any]) -> dict[str, Any]:
     """Format 2 describes the flows and stages of every kind of run in the same words.
 
-    Format 3 adds weights in 8 bits, and changes nothing else.
+    Format 3 adds weights in 8 bits, and format 4 new kinds of files and weights. Neither changes what
+    was there.
     """
     if manifest["format"] == 1 and manifest["kind"] in _FROM_FORMAT_1:
         _FROM_FORMAT_1[manifest["kind"]](manifest["config"], manifest["stages"])

@@ -27,10 +27,16 @@ _ENTRY = re.compile(
 _NUMBER_AMONG_WORDS = re.compile(r"-?[\d.]+ .*|.* -?[\d.]+")
 
 Entry = tuple[str, str]
+Row = dict[str, str]
 
 
 def read_entries(path: Path, exists: Callable[[str], bool]) -> list[Entry]:
     """Each row's path and label. A line that starts with ``#`` is a comment, unless its path ``exists``."""
+    return [(row["item"], row["label"]) for row in read_rows(path, exists)]
+
+
+def read_rows(path: Path, exists: Callable[[str], bool]) -> list[Row]:
+    """As ``read_entries``, under ``item`` and ``label``, with a CSV's other columns under their own names."""
     text = _read_text(path)
     for start, line in enumerate(text.split("\n", _HEADER_WITHIN)[:_HEADER_WITHIN]):
         delimiter = max(",;\t|", key=line.count)
@@ -39,7 +45,7 @@ def read_entries(path: Path, exists: Callable[[str], bool]) -> list[Entry]:
             break
         if not set(header).isdisjoint(_PATH_COLUMNS):
             return _rows(path, text, start, delimiter)
-    return _lines(path, text, exists)
+    return [{"item": item, "label": label} for item, label in _lines(path, text, exists)]
 
 
 def _read_text(path: Path) -> str:
@@ -51,20 +57,27 @@ def _read_text(path: Path) -> str:
         raise UserError(f"{path} is not UTF-8 text; save it as 'CSV UTF-8' or UTF-8.") from error
 
 
-def _rows(path: Path, text: str, start: int, delimiter: str) -> list[Entry]:
+def _rows(path: Path, text: str, start: int, delimiter: str) -> list[Row]:
     body = io.StringIO(text.split("\n", start)[-1])
     reader = csv.reader(body, delimiter=delimiter, skipinitialspace=True)
     entries = []
     try:
-        header = [name_key(cell).lstrip("#") for cell in next(reader)]
+        titles = [cell.strip() for cell in next(reader)]
+        header = [name_key(cell).lstrip("#") for cell in titles]
         item, label = _column(path, header, _PATH_COLUMNS), _column(path, header, _LABEL_COLUMNS)
+        others = {
+            at: title if title and titles.count(title) == 1 else f"{title or 'column'} {at + 1}"
+            for at, title in enumerate(titles)
+            if at not in (item, label)
+        }
         for row in reader:
             cells = dict(enumerate(cell.strip() for cell in row))
             if any(cell.strip() for cell in row[len(header) :]):
                 raise csv.Error(f"more cells than the header; quote values that hold '{delimiter}'")
             if cells.get(item) and name_key(cells[item]) != header[item]:
-                entries.append((cells[item], cells.get(label, UNLABELLED)))
-                if "\n" in "".join(entries[-1]):
+                entry = {"item": cells[item], "label": cells.get(label, UNLABELLED)}
+                entries.append({title: cells.get(at, "") for at, title in others.items()} | entry)
+                if "\n" in "".join(entry.values()):
                     raise csv.Error("a path or label spans lines; a quote may be left open")
     except csv.Error as error:
         raise UserError(f"{path}, line {start + reader.line_num}: {error}.") from error

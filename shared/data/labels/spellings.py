@@ -6,8 +6,8 @@ from collections.abc import Collection, Sequence
 from shared.data.domain import UNLABELLED
 from shared.data.names import name_key
 
-_NO_LABEL = {"-1", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "?"}
-_NO_LABEL |= {"#DIV/0!", "#NAME?", "#NULL!", "#NUM!", "#REF!", "#VALUE!"}
+NO_LABEL = {"-1", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "?"}
+_ERRORS = {"#DIV/0!", "#NAME?", "#NULL!", "#NUM!", "#REF!", "#VALUE!"}
 _FLOAT = re.compile(r"-?\d+(\.\d+|(\.\d+)?[eE][+-]\d+)")
 
 
@@ -20,7 +20,7 @@ def tidy(labels: Sequence[str], names: Collection[str] = ()) -> list[str]:
     first: dict[str, str] = {}
     meaning = {}
     for label, name in plain.items():
-        if name in _NO_LABEL and name not in names:
+        if name in NO_LABEL | _ERRORS and name not in names:
             meaning[label] = UNLABELLED
         else:
             usual = first.setdefault(name_key(name), name)

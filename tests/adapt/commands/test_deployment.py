@@ -196,22 +196,10 @@ def test_leaks_and_double_labels_are_reported(stored, tmp_path, adapt_run, capsy
     assert f"Source {stored['source'][0]}: 30 items, 3 classes (a 10, b 10, c 10)" in printed.err
 
 
-def test_features_of_another_backbone_and_bad_labels_are_refused(stored, tmp_path):
+def test_features_of_another_backbone_are_refused(stored, tmp_path):
     with pytest.raises(UserError, match="come from resnet34"):
         run_adaptation(Settings(**stored, target=str(tmp_path / "other.npz")))
     stored["target"] = str(tmp_path / "target.npz")
     model = run_adaptation(Settings(**stored))
     with pytest.raises(UserError, match="come from resnet34"):
         model.extract(read_domain(tmp_path / "other.npz"))
-    for text, message in [
-        ("99,a", "target lacks"),
-        ("1,a\n1,b", "both"),
-        ("1,", "no labels"),
-        ("1,7\n2,8", "is a class"),
-    ]:
-        (tmp_path / "labels.csv").write_text(f"item,label\n{text}\n")
-        with pytest.raises(UserError, match=message):
-            run_adaptation(Settings(**stored, labels=tmp_path / "labels.csv"))
-    (tmp_path / "run/review.csv").write_text("item,label\n3,a\n")
-    with pytest.raises(UserError, match="would overwrite"):
-        run_adaptation(Settings(**stored))

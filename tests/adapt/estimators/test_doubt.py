@@ -42,7 +42,7 @@ def test_given_labels_rescue_a_target_whose_classes_have_swapped_places(shifted,
     assert len(set(truth[asked[:5]])) == 5, "the first rows stand for all clusters"
     answers = np.full(len(target), None)
     answers[asked] = truth[asked]
-    answers[asked[-1]], answers[asked[-2]] = "a cat", np.roll(truth, 2)[asked[-2]]
+    answers[asked[-1]], answers[asked[-2]] = "no class", np.roll(truth, 2)[asked[-2]]
     save_adapter(adapter.fit(source, labels, target, answers), tmp_path)
     adapter = load_adapter(tmp_path)
     assert adapter.score(target, truth) > 0.95
@@ -73,7 +73,10 @@ def test_the_classifiers_weights_stand_in_for_the_source(kind, shifted):
         (lambda s, y, t: FlowAdapter(LogisticRegression()).fit(X_target=t), "fitted already"),
         (lambda s, y, t: FlowAdapter(torch.nn.Linear(7, 4)).fit(s, y, t), "head"),
         (lambda s, y, t: FlowAdapter(torch.nn.Linear(48, 9)).fit(s, y, t), "9 outputs"),
-        (lambda s, y, t: FlowAdapter().fit(s, y, t, np.arange(len(t)) % 4), "None of the given labels"),
+        (
+            lambda s, y, t: FlowAdapter().fit(s, y, t, np.arange(len(t)) % 4),
+            "0 is not a class; the nearest is 'class 0'",
+        ),
         (lambda s, y, t: make_adapter("mean").fit(s, y, t, y), "Only the method flow"),
     ],
 )
