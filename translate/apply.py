@@ -56,7 +56,7 @@ def run(options: Options) -> None:
     from translate.model import Translator
 
     translator = Translator.open(options.run, options.stage, options.device)
-    if translator.run.config.get("trial"):
+    if translator.record.trial:
         log.warning(f"{options.run} is a trial run, so its pictures are poor; train without --steps.")
     outcome = translate_files(
         translator,

@@ -1,24 +1,20 @@
 """The two image sets of a run: where they are, and which of their images it has seen."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import replace
-from pathlib import Path
-from typing import TypeVar
 
 import numpy as np
 import torch
-import torch.nn.functional as F
-from torch import Tensor
 
 from shared import seeds
 from shared.data.datasets.image_sets import ImageSet
-from shared.data.pixels.batches import in_batches, to_pixels
+from shared.data.pixels.batches import thumbnails, to_pixels
 from shared.neighbours import nearest
 from shared.runs.folder import Run
 from shared.runs.tensors import load_tensors, save_tensors
 from shared.stages.origin import Origin
+from translate.core.record import Record
 
-Rows = TypeVar("Rows", Sequence[Path], np.ndarray, Tensor)
 SEEN = "seen.safetensors"
 _BITS = 256
 _SAME_COLOURS, _SAME_BITS = 3, 10
@@ -31,24 +27,7 @@ def domains_of(
     """The source and the target. `data_root` or `moved` say where they are if they have moved."""
     origin = moved or Origin.of(run)
     source, target = replace(origin, data_root=data_root or origin.data_root).open()
-    return (target, source) if run.config.get("turned") and moved is None else (source, target)
-
-
-def thumbnails(images: np.ndarray, size: int) -> Tensor:
-    """uint8 (N, H, W, 3) to (N, 3, size, size) in [-1, 1]."""
-    return torch.cat(
-        [F.adaptive_avg_pool2d(batch, size) for batch in in_batches(images, 64, torch.device("cpu"))]
-    )
-
-
-def spread(files: list[Path], most: int) -> list[Path]:
-    """Up to `most` evenly spaced files."""
-    return [files[row] for row in np.linspace(0, len(files) - 1, min(most, len(files))).astype(int)]
-
-
-def thinned(rows: Rows, most: int) -> Rows:
-    """Every nth of `rows`, so that at most `most` are left. Of an array it is a view."""
-    return rows[:: -(-len(rows) // most)]
+    return (target, source) if Record.of(run).turned and moved is None else (source, target)
 
 
 def record_seen(run: Run, *sets: np.ndarray, inherited: Iterable[Run] = ()) -> None:

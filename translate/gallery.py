@@ -1,32 +1,37 @@
 """A run's `gallery.html`: fixed held-out inputs beside each stage's outputs, and the loss curves."""
 
 from contextlib import suppress
-from dataclasses import replace
-from typing import Any
+from pathlib import Path
 
 import numpy as np
 import torch
 from PIL import Image
+from torch import nn
 
+from shared.data.pixels.batches import spread
+from shared.data.pixels.squares import load_pixels
 from shared.errors import UserError
 from shared.reports.losses import loss_curves
 from shared.reports.pages import write_page
 from shared.runs.folder import Run
-from shared.runs.networks import load_network
 from shared.runs.tensors import load_tensors, save_tensors
-from shared.stages.codecs import TokenCodec
-from shared.stages.model import FlowModel, open_model
 from shared.stages.runner import Stage
+from translate.core.probe import typical_side
+from translate.core.record import Record
+from translate.core.training import Training
 from translate.model import Translator
 
-SHOWN = 8
+_SHOWN, _SIDE, _MOST_STEPS = 8, 256, 16
 
 
 class Gallery:
     """Each stage's latest outputs are kept in the run, so a resumed run need not make them again."""
 
-    def __init__(self, run: Run, inputs: np.ndarray, device: torch.device, solver_steps: int) -> None:
-        self.run, self.inputs, self.device, self.solver_steps = run, inputs, device, solver_steps
+    def __init__(self, run: Run, training: Training, held_out: list[Path]) -> None:
+        self.run, self.training, cap = run, training, training.job.cap or _MOST_STEPS
+        self.most_steps = min(_MOST_STEPS, cap)
+        side = max(training.recipe.size, min(_SIDE, typical_side(held_out)))
+        self.inputs = inputs = np.array(load_pixels(spread(held_out, min(_SHOWN, cap)), side).array)
         self.path = run.folder / "gallery.html"
         self._store = run.folder / "gallery.safetensors"
         self._rows: dict[str, torch.Tensor] = {"input": torch.tensor(inputs)}
@@ -36,23 +41,17 @@ class Gallery:
             if torch.equal(rows["input"], self._rows["input"]):
                 self._rows, self._captions = rows, captions
 
-    def update(self, stage: Stage, network: Any, updates: int) -> None:
-        if stage.name == "decoder":
-            codec = TokenCodec(load_network(self.run.weights("encoder"), self.device), network)
-            self._keep(stage, codec.decode(codec.encode(self.inputs)), f"redrawn, after {updates:,} updates")
-        elif stage.name == "polish":
-            model = open_model(self.run, "distill", self.device)
-            assert isinstance(model.codec, TokenCodec)
-            self._translate(stage, replace(model, codec=replace(model.codec, decoder=network)), updates)
-        elif not stage.auxiliary:
-            self._translate(stage, open_model(self.run, stage.name, self.device, network=network), updates)
+    def update(self, stage: Stage, network: nn.Module, updates: int) -> None:
+        """A stage that is no flow itself is shown with the flow that it builds on, if any."""
+        if flow := stage.parent if stage.auxiliary else stage.name:
+            translator = Translator.assemble(self.run, flow, self.training.job.device, {stage.name: network})
+            steps = translator.model.steps
+            steps = steps if translator.model.distilled else min(steps, self.most_steps)
+            results = np.stack([translator.regardless(image, steps).image for image in self.inputs])
+            self._keep(stage, results, f"{steps} Euler step{'s' * (steps > 1)}, after {updates:,} updates")
+        elif (redrawn := self.training.redraw(stage.name, network, self.inputs)) is not None:
+            self._keep(stage, redrawn, f"redrawn, after {updates:,} updates")
         self.write()
-
-    def _translate(self, stage: Stage, model: FlowModel, updates: int) -> None:
-        steps = model.steps if model.distilled else self.solver_steps
-        translator = Translator(self.run, stage.name, model)
-        results = np.stack([translator.aligned(image, steps).image for image in self.inputs])
-        self._keep(stage, results, f"{steps} Euler step{'s' * (steps > 1)}, after {updates:,} updates")
 
     def _keep(self, stage: Stage, images: np.ndarray, caption: str) -> None:
         self._rows[stage.name], self._captions[stage.name] = torch.tensor(images), caption
@@ -63,6 +62,5 @@ class Gallery:
             (name, caption, [Image.fromarray(image) for image in self._rows[name].numpy()])
             for name, caption in self._captions.items()
         ]
-        write_page(
-            self.path, "translate", "gallery.html", run=self.run, rows=rows, curves=loss_curves(self.run)
-        )
+        values = {"record": Record.of(self.run), "rows": rows, "curves": loss_curves(self.run)}
+        write_page(self.path, "translate", "gallery.html", **values)

@@ -7,7 +7,6 @@ from typing import Literal
 from shared.errors import UserError
 
 KIND = "translation"
-FLOW_STEPS = 100
 STAGES = ("classifier", "flow", "reflow", "distill")
 
 Space = Literal["tokens", "pixels"]

@@ -26,25 +26,22 @@ def run(options: Options) -> None:
     import torch
 
     from shared.runs.networks import load_network, save_network
-    from shared.stages.model import last_decoder
     from shared.stages.origin import NOTE, Origin
     from translate.domains import SEEN
     from translate.model import Translator
 
     translator = Translator.open(options.run, device="cpu")
-    source, on_tokens = translator.run, translator.on_tokens
+    source = translator.run
     if options.out.exists() and any(options.out.iterdir()):
         raise UserError(f"{options.out} is not empty; choose a new --out.")
     options.out.mkdir(parents=True, exist_ok=True)
     packed = replace(source, folder=options.out)
     packed.write_manifest()
-    # The encoder stays exact, so that codes in the cache serve both copies.
-    for name in (SEEN, *["encoder.safetensors"] * on_tokens):
-        shutil.copyfile(source.folder / name, options.out / name)
-    dtype = torch.int8 if options.int8 else torch.float16
-    for stage in (translator.stage, *[last_decoder(source), "subject"] * on_tokens):
-        network = load_network(source.weights(stage), torch.device("cpu"))
-        save_network(packed.weights(stage), network, dtype)
+    shutil.copyfile(source.folder / SEEN, options.out / SEEN)
+    reduced = torch.int8 if options.int8 else torch.float16
+    for stage in (translator.stage, *translator.drawing.stages):
+        dtype = torch.float32 if stage == "encoder" else reduced  # so that cached codes serve both copies
+        save_network(packed.weights(stage), load_network(source.weights(stage), torch.device("cpu")), dtype)
     pair = Origin.of(source).pair if (source.folder / NOTE).is_file() else None
     if pair and not Path(pair).is_absolute():
         Origin(pair).note_in(packed)

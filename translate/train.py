@@ -1,16 +1,16 @@
 """`python -m translate.train --pair cat2dog`"""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Literal
 
 from shared.cli import main
 from shared.errors import UserError, require_positive
 from shared.messages import log
 from translate.names import STAGES, CouplingName, DistillLoss, Space, stage_names
 
-if TYPE_CHECKING:
-    from translate.recipes import Recipe
+_OF_THE_JOB = {"pair", "source", "target", "data_root", "out", "preset", "space", "decoder", "init", "stages"}
+_OF_THE_JOB |= {"steps", "checkpoint_every", "seed", "device", "compile"}
 
 
 @dataclass(frozen=True)
@@ -81,43 +81,19 @@ class Options:
     polish_steps: int | None = None
     """On tokens: the steps in which the decoder then learns from the flow's results."""
     rate: float | None = None
-    """The learning rate of the flow, reflow and distillation."""
+    """The learning rate of every stage but the classifier."""
     batch: int | None = None
     """Their batch, over all processes together."""
     micro_batch: int | None = None
-    """The most images in one pass. Lower it if the GPU runs out of memory."""
+    """The most images in one pass of any stage. Lower it if the GPU runs out of memory."""
     compile: bool = True
     """On a CUDA GPU, train through torch.compile."""
 
 
-def recipe_for(options: Options, preset: str) -> "Recipe":
-    """The preset with the flags applied."""
-    from translate.recipes import PRESETS
-
-    recipe = PRESETS[preset]
-    given: dict[str, Any] = {"size": options.size, "augment": options.augment, "noise": options.noise}
-    given = {name: value for name, value in given.items() if value is not None}
-    tokens = replace(recipe.tokens, **given) if recipe.tokens and options.augment != "mild" else None
-    tokens = tokens.guided(options.guidance) if tokens and options.guidance else tokens
-    recipe = replace(recipe, tokens=tokens, **given)
-    if options.decoder_steps is not None:
-        recipe = recipe.with_stage("decoder", steps=options.decoder_steps, always=True)
-    recipe = recipe.with_stage("polish", steps=options.polish_steps)
-    if options.flow_steps is not None:
-        recipe = replace(recipe, flow=replace(recipe.flow, epochs=None))
-    critic = None if options.anchor is None else replace(recipe.distill.critic, anchor=options.anchor)
-    recipe = recipe.with_stage("distill", loss=options.distill_loss, critic=critic, k=options.k)
-    for stage in STAGES[1:]:
-        recipe = recipe.with_stage(
-            stage, rate=options.rate, batch=options.batch, micro_batch=options.micro_batch
-        )
-    return (
-        recipe.with_stage("classifier", backbone=options.backbone)
-        .with_stage("flow", eq20=options.eq20, layer=options.layer, coupling=options.coupling)
-        .with_stage("flow", steps=options.flow_steps)
-        .with_stage("reflow", rounds=options.rounds)
-        .with_stage("distill", steps=options.distill_steps)
-    )
+def recipe_flags(options: Options) -> dict[str, object]:
+    """The flags that change a recipe, in the order in which they apply."""
+    flags = {name: value for name, value in vars(options).items() if name not in _OF_THE_JOB}
+    return flags | {"guidance": options.guidance or None}
 
 
 def run(options: Options) -> None:
@@ -131,13 +107,14 @@ def run(options: Options) -> None:
     from shared.devices import choose_device
     from translate.domains import Origin
     from translate.pipeline import train_translator
+    from translate.recipes import PRESETS
 
     origin = Origin(options.pair, options.source, options.target, options.data_root)
     large = choose_device(options.device).type == "cuda" and (options.pair or "").lower() != "digits"
     preset = options.preset or ("gpu" if large else "cpu")
     names = [Path(part).resolve().name for part in (options.pair, options.source, options.target) if part]
     out = options.out or Path("runs", ("2".join(names) or "translation") + "-trial" * bool(options.steps))
-    recipe = recipe_for(options, preset)
+    recipe = PRESETS[preset].with_flags(**recipe_flags(options))
     needs_tokens = options.decoder != "auto" or options.decoder_steps or stages & {"encoder", "decoder"}
     log.info(f"Preset {preset}. The gallery will be {out / 'gallery.html'}.")
     train_translator(

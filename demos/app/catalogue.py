@@ -10,8 +10,8 @@ from shared.generate.opening import KIND as GENERATION
 from shared.messages import log
 from shared.runs.folder import MANIFEST, Run
 from shared.stages.model import flow_stages
+from translate.core.runs import bundled_names, bundled_run
 from translate.names import KIND as TRANSLATION
-from translate.runs import bundled_names, bundled_run
 
 KINDS = (TRANSLATION, ADAPT, GENERATION)
 Catalogue = dict[str, dict[str, Run]]

@@ -17,14 +17,20 @@ from evals.metrics.identity import identity_scores
 from shared.data.images import printable
 from shared.reports.pages import data_uri
 from shared.runs.folder import Run
+from shared.stages.model import flow_stages
+from translate.core.drawing import Translation
+from translate.core.photos import cut
+from translate.core.record import Record
+from translate.core.runs import default_stage
 from translate.files import animation
-from translate.model import NoSubject, Translation, Translator
-from translate.names import FLOW_STEPS, parse_box
-from translate.runs import space_of, usable_stages
+from translate.kinds import kind_of
+from translate.model import NoSubject, Translator
+from translate.names import parse_box
 
+_MANY_STEPS = 100
 _ASSETS = Path(__file__).parent / "assets"
 _STAGES = {"flow": "Flow", "reflow": "Reflow", "distill": "Distilled"}
-_BESIDE, _ANIMATE = f"One step beside {FLOW_STEPS}", "Animate the path"
+_BESIDE, _ANIMATE = f"One step beside {_MANY_STEPS}", "Animate the path"
 _WAITING = "Upload, paste or take a picture, or click an example."
 
 
@@ -58,7 +64,7 @@ class Translations:
         if upload is None:
             return placeholder(_WAITING)
         run, photo = self.runs[name], read_upload(upload)
-        stage = stage if stage in usable_stages(run) else usable_stages(run)[-1]
+        stage = stage if stage in flow_stages(run) else default_stage(run)
         reverse = direction == "reverse" and _has_a_path(run, stage)
         animate = _ANIMATE in extras and _has_a_path(run, stage)
         options: dict[str, Any] = {
@@ -80,18 +86,21 @@ class Translations:
             result = solve(stage, steps)
         except NoSubject:
             return render("translate", "unfound", name=_domains(run)[reverse], **shown)
-        frames, flows = result.translation.frames, _flow_stages(run)
+        frames, flows = result.translation.frames, flow_stages(run, distilled=False)
         beside = []
         if _BESIDE in extras and flows:
-            beside = [solve(stage, 1), solve(stage if stage in flows else flows[-1], FLOW_STEPS)]
+            beside = [solve(stage, 1), solve(stage if stage in flows else flows[-1], _MANY_STEPS)]
+        output, place = Image.fromarray(result.translation.image), result.translation.box.within(photo)
         first, saving = animation(frames)
         return render(
             "translate",
             "outcome",
-            output=data_uri(Image.fromarray(result.translation.image), compress_level=1),
+            output=data_uri(output, compress_level=1),
             result=result,
-            scores=identity_scores(frames[:1], frames[-1:]),
-            beside=beside,
+            scores=identity_scores(cut(photo, place, 256, 256)[None], cut(output, place, 256, 256)[None]),
+            beside=[
+                (one, ImageOps.contain(Image.fromarray(one.translation.image), (480, 480))) for one in beside
+            ],
             animation=data_uri(first, **saving) if animate else None,
             stem=upload.stem,
             **shown,
@@ -110,7 +119,9 @@ def build(runs: dict[str, Run], device: str) -> None:
             strength = gr.Slider(0, 1, 1, step=0.05, label="Strength")
             another = gr.Button("Another one", variant="primary")
             stage = _stage_control(runs[first])
-            steps, direction, extras = _stage_controls(runs[first], stage.value, FLOW_STEPS, "forward", [])
+            steps, direction, extras = _stage_controls(
+                runs[first], stage.value, Record.of(runs[first]).sample_steps, "forward", []
+            )
             with gr.Row():
                 seed = gr.Number(0, label="Seed", precision=0, min_width=80)
                 box = gr.Textbox(
@@ -146,7 +157,12 @@ def build(runs: dict[str, Run], device: str) -> None:
         **AT_ONCE,
     }
     stage.input(**fit_options)
-    model.change(lambda name: _stage_control(runs[name]), model, stage, **AT_ONCE).then(**fit_options)
+    model.change(
+        lambda name: (_stage_control(runs[name]), Record.of(runs[name]).sample_steps),
+        model,
+        [stage, steps],
+        **AT_ONCE,
+    ).then(**fit_options)
 
 
 def _choices_for(example: Example) -> tuple[Image.Image, str, str]:
@@ -155,14 +171,14 @@ def _choices_for(example: Example) -> tuple[Image.Image, str, str]:
 
 def _note(run: Run, direction: str) -> str:
     source, target = _domains(run)[:: -1 if direction == "reverse" else 1]
-    subject, size = space_of(run) == "tokens", run.config["size"]
+    subject, size = Record.of(run).space == "tokens", Record.of(run).size
     return render("translate", "expects", source=source, target=target, subject=subject, size=size)
 
 
 def _stage_control(run: Run) -> gr.Radio:
-    stages = [(_STAGES.get(stage, stage), stage) for stage in usable_stages(run)]
+    stages = [(_STAGES.get(stage, stage), stage) for stage in flow_stages(run)]
     info = "A distilled stage takes one step. The others take any number."
-    return gr.Radio(stages, value=stages[-1][1], label="Stage", info=info, visible=len(stages) > 1)
+    return gr.Radio(stages, value=default_stage(run), label="Stage", info=info, visible=len(stages) > 1)
 
 
 def _stage_controls(
@@ -171,7 +187,7 @@ def _stage_controls(
     """The options that `stage` has, with the visitor's choices kept where they still apply."""
     (source, target), has_a_path = _domains(run), _has_a_path(run, stage)
     directions = [(f"{source} → {target}", "forward"), (f"{target} → {source}", "reverse")]
-    offered = [_BESIDE] * bool(_flow_stages(run)) + [_ANIMATE] * has_a_path
+    offered = [_BESIDE] * bool(flow_stages(run, distilled=False)) + [_ANIMATE] * has_a_path
     kept = [extra for extra in extras if extra in offered]
     return (
         steps_slider(steps, visible=stage != "distill"),
@@ -184,12 +200,9 @@ def _stage_controls(
 
 def _has_a_path(run: Run, stage: str) -> bool:
     """Whether it can run backwards and show the states on the way."""
-    return stage != "distill" or space_of(run) == "tokens"
+    return stage != "distill" or kind_of(run).drawing.two_way
 
 
 def _domains(run: Run) -> tuple[str, str]:
-    return printable(run.config["source"]["name"]), printable(run.config["target"]["name"])
-
-
-def _flow_stages(run: Run) -> list[str]:
-    return [stage for stage in usable_stages(run) if stage != "distill"]
+    record = Record.of(run)
+    return printable(record.source.name), printable(record.target.name)

@@ -10,17 +10,18 @@ from evals.metrics.identity import identity_scores, reidentification
 from evals.metrics.networks import Clip
 from evals.metrics.realism import realism_scorer
 from evals.records import open_records
+from evals.speed.eq20 import trainer_on_random_images
 from evals.translation.samples import Samples, held_out
 from shared.data.cache import cache_key
 from shared.data.images import content_digest
 from shared.devices import choose_device
 from shared.runs.settings import plain
-from translate import recipes
 from translate.domains import Origin
 from translate.model import Translator
 from translate.pipeline import train_translator
-from translate.recipes import Recipe
-from translate.timing import on_random_images, quickest, trial_trainer
+from translate.pixels.recipes import PixelRecipe
+from translate.recipes import PRESETS, Preset
+from translate.timing import quickest
 
 SHARES = {"flow": 0.3, "reflow": 0.1, "distill": 0.6}
 """How a whole recipe's time is divided. Training h and making reflow's pairs come on top."""
@@ -29,13 +30,13 @@ _STRAIGHTNESS_IMAGES = 16
 
 @dataclass(frozen=True)
 class Variant:
-    recipe: Recipe
+    recipe: PixelRecipe
     shares: dict[str, float]
 
 
 def variants() -> dict[str, Variant]:
     """Whole recipes, then the default's first flow with one setting changed."""
-    base = replace(recipes.PRESETS["cpu"], tokens=None)
+    base = PRESETS["cpu"].recipe("pixels")
     critic = base.distill.critic
     base = base.with_stage("distill", critic=replace(critic, bank=min(critic.bank, 800)))
     settings = {f"layer {n}": base.with_stage("flow", layer=n) for n in (1, 2, 4)}
@@ -67,13 +68,13 @@ def ablate(
     rows = []
     with open_records(out, "shared", "translate", "evals.translation", "evals.metrics") as records:
 
-        def step_seconds(recipe: Recipe, stage: str) -> float:
+        def step_seconds(recipe: PixelRecipe, stage: str) -> float:
             """Measured once for all variants that do the same work."""
             work = {"step": "critic" if stage == "distill" else recipe.flow.eq20 and recipe.flow.layer + 1}
             return records.get(
                 work,
                 device,
-                lambda: quickest(trial_trainer(on_random_images(recipe, chosen), stage).step, 12),
+                lambda: quickest(trainer_on_random_images(recipe, stage, chosen).step, 12),
             )
 
         def measure(variant: Variant, folder: Path) -> list[dict[str, object]]:
@@ -82,7 +83,9 @@ def ablate(
                 recipe = recipe.with_stage(
                     stage, steps=max(1, round(share * seconds / step_seconds(recipe, stage)))
                 )
-            run = train_translator(origin, recipe, folder, stages=variant.shares, seed=seed, device=device)
+            run = train_translator(
+                origin, Preset({"pixels": recipe}), folder, stages=variant.shares, seed=seed, device=device
+            )
             samples, clip = held_out(run, limit, size=recipe.size), Clip(chosen)
             return [
                 _score(Translator.open(run.folder, stage, device), samples, clip) for stage in variant.shares

@@ -7,9 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from shared.nets.codes import directed
-from shared.stages.codecs import TokenCodec
-from translate.domains import thinned
+from shared.data.pixels.batches import spread
+from shared.nets.codes import colours, directed, features, joined, undirected
 from translate.model import Translator
 
 IMAGES = 200
@@ -24,15 +23,15 @@ class Jump(nn.Module):
         self.move = move
 
     def forward(self, x: Tensor, t: Tensor) -> Tensor:
-        tokens = x[:, :-4].cpu()
-        return directed(torch.cat([(self.move(tokens) - tokens).to(x), 0 * x[:, -4:-1]], dim=1), False)
+        codes = undirected(x)
+        tokens = features(codes).cpu()
+        return directed(joined((self.move(tokens) - tokens).to(x), 0 * colours(codes)), False)
 
 
 def baselines(translator: Translator, source: np.ndarray, target: np.ndarray) -> dict[str, Translator]:
     """`source` and `target` are training images."""
     codec = translator.model.codec
-    assert isinstance(codec, TokenCodec)
-    ours, theirs = (codec.encode(thinned(images, IMAGES))[:, :-3] for images in (source, target))
+    ours, theirs = (features(codec.encode(spread(images, IMAGES))) for images in (source, target))
     shift, bank = theirs.mean(0) - ours.mean(0), theirs.permute(0, 2, 3, 1).flatten(0, 2)
 
     def nearest(tokens: Tensor) -> Tensor:
@@ -47,6 +46,7 @@ def baselines(translator: Translator, source: np.ndarray, target: np.ndarray) ->
         "nearest target tokens": nearest,
     }
     plain = replace(translator.model, steps=1, deviation=0.0)
-    return {
-        name: replace(translator, model=replace(plain, network=Jump(move))) for name, move in moves.items()
+    drawings = {
+        name: replace(translator.drawing, model=replace(plain, network=Jump(m))) for name, m in moves.items()
     }
+    return {name: replace(translator, drawing=drawing) for name, drawing in drawings.items()}

@@ -16,9 +16,10 @@ from shared.errors import UserError, require_positive
 from shared.nets.lpips import LPIPS, VGG
 from shared.runs.folder import MANIFEST, Run
 from shared.stages.origin import Origin
+from translate.core.probe import shows_subjects
+from translate.core.record import Record
+from translate.core.runs import BUNDLED, find_run
 from translate.model import Translator
-from translate.runs import BUNDLED, find_run, trained_against
-from translate.tokens.survey import shows_subjects
 
 
 def evaluate(options: Options) -> tuple[pd.DataFrame, list[str], Path]:
@@ -60,7 +61,7 @@ def _samples_of_run(run: Run, options: Options) -> Samples:
     moved = Origin(None, options.source, options.target) if options.source or options.target else None
     samples = held_out(run, options.limit, options.data_root, moved, options.size)
     if options.baselines:
-        if not translators[0].on_tokens or samples.source is None or samples.training is None:
+        if translators[0].record.space != "tokens" or samples.source is None or samples.training is None:
             raise UserError("`baselines` need a run on tokens, and the images that it was trained on.")
         for name, baseline in baselines(translators[0], samples.source, samples.training).items():
             samples = samples.with_outputs(baseline, None, "euler", options.seed, name)
@@ -70,9 +71,17 @@ def _samples_of_run(run: Run, options: Options) -> Samples:
     return samples
 
 
+def trained_against(run: Run) -> set[str]:
+    """The pretrained networks in the losses of a run on pixels."""
+    networks = {run.stages.get("classifier", {}).get("backbone")} - {None}
+    if (last := run.stages.get("distill")) and last["loss"] != "l2":
+        networks |= {n["backbone"] for n in last["critic"]["networks"]} if last["loss"] == "critic" else {VGG}
+    return networks
+
+
 def _notes(run: Run | None, samples: Samples, used: set[str]) -> list[str]:
     notes, found = [], 0 if samples.training is None else len(samples.training)
-    if run is not None and found < (trained := run.config["target"]["images"]):
+    if run is not None and found < (trained := Record.of(run).target.images):
         notes.append(
             f"Only {found:,} of the run's {trained:,} target images were found to check copying against."
         )

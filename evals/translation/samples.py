@@ -9,11 +9,13 @@ import numpy as np
 from evals.translation.options import SIZE
 from shared.choices import Solver
 from shared.data.images import Skipped, find_images, report_skipped
+from shared.data.pixels.batches import spread
 from shared.data.pixels.squares import Pixels, load_pixels
 from shared.errors import UserError
 from shared.messages import progress
 from shared.runs.folder import Run
-from translate.domains import Origin, domains_of, is_seen, spread
+from translate.core.record import Record
+from translate.domains import Origin, domains_of, is_seen
 from translate.model import Translator
 
 _MOST_TRAINING = 30_000
@@ -37,10 +39,10 @@ class Samples:
     def with_outputs(
         self, translator: Translator, steps: int | None, solver: Solver, seed: int, name: str | None = None
     ) -> "Samples":
-        """Add what a user would get for each input, which is taken as the subject's box."""
-        box, stage = (0, 0, *self.inputs.shape[1:3]), translator.stage
+        """Add what a user would get for each input."""
+        stage = translator.stage
         results = [
-            translator(i, steps, solver, seed=seed, box=box) for i in progress(self.inputs, name or stage)
+            translator.regardless(i, steps, solver, seed=seed) for i in progress(self.inputs, name or stage)
         ]
         cost = round(np.mean([result.evaluations for result in results]))
         name = name or f"{stage}, {cost} evaluation{'s' * (cost > 1)}"
@@ -57,7 +59,7 @@ def held_out(
     fresh, trained_on, skipped = [], [], []
     for images in domains_of(run, data_root, moved):
         files = spread(images.held_out, limit), spread(images.train, run.config.get("images", _MOST_TRAINING))
-        pixels, training = (load_pixels(part, run.config["size"]) for part in files)
+        pixels, training = (load_pixels(part, Record.of(run).size) for part in files)
         known, seen = (is_seen(part.array, run, training.array) for part in (pixels, training))
         if known.all():
             raise UserError(f"Every held-out image of {images.name} is also a training image.")

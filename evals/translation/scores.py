@@ -11,9 +11,9 @@ from evals.metrics.networks import Dino, Inception, Judge, Parts
 from evals.metrics.realism import realism_scorer
 from evals.translation.samples import Samples
 from shared import seeds
+from shared.data.pixels.batches import spread
 from shared.neighbours import nearest
 from shared.nets.lpips import LPIPS
-from translate.domains import thinned
 
 UNCHANGED = "input unchanged"
 UNRELATED = "unrelated real image"
@@ -49,7 +49,7 @@ def score(samples: Samples, networks: MetricNetworks) -> pd.DataFrame:
     if samples.real is not None and min(len(samples.inputs), len(samples.real)) > 1:
         realism = realism_scorer(samples.real, networks.judge, networks.inception, samples.inputs)
     if parts and samples.real is not None and samples.training is not None and len(samples.training) >= 100:
-        anatomy = Anatomy(thinned(samples.training, 400), samples.real, parts)
+        anatomy = Anatomy(spread(samples.training, 400), samples.real, parts)
     for name, images in rows_of(samples).items():
         judged = _other_real(samples) if name == UNRELATED else images
         row = realism(judged) if realism and judged is not None and len(judged) > 1 else {}

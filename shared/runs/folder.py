@@ -54,12 +54,12 @@ class Run:
 
     @classmethod
     @contextmanager
-    def start(cls, folder: Path | str, kind: str, config: Any) -> Iterator["Run"]:
-        """Create the run or re-enter it, and hold its lock. `config` is a dataclass or a mapping.
+    def start(cls, folder: Path | str, kind: str, *config: Any) -> Iterator["Run"]:
+        """Create the run or re-enter it, and hold its lock. `config` is dataclasses or mappings.
 
         A different configuration, a second process and a folder of other files are refused.
         """
-        run = cls(Path(folder), kind, plain(config))
+        run = cls(Path(folder), kind, plain(members(*config)))
         with locked(run.folder):
             processes.on_main(lambda: run._claim(config))
             yield cls.open(folder)
@@ -87,12 +87,12 @@ class Run:
         """The declared stages that have their model, in order."""
         return [stage for stage in self.stages if self.weights(stage).is_file()]
 
-    def _claim(self, config: Any) -> None:
+    def _claim(self, config: tuple[Any, ...]) -> None:
         for leftover in [*self.folder.glob(f"{PARTIAL}*"), *self.folder.glob(f"*/{PARTIAL}*")]:
             leftover.unlink()
         if (self.folder / MANIFEST).exists():
             stored = self.open(self.folder, self.kind)
-            self._refuse(differences(stored.config, config))
+            self._refuse(differences(stored.config, *config))
             self.stages.update(stored.stages)
         elif any(path.suffix.lower() in _OUR_SUFFIXES for path in self.folder.iterdir()):
             raise UserError(f"{self.folder} holds files that a run could overwrite; choose a new `out`.")

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from shared.data.pixels.batches import in_batches, to_pixels, to_tensor
 from shared.devices import autocast
+from shared.errors import UserError
 from shared.nets.token_decoder import TokenDecoder
 from shared.nets.token_encoder import TokenEncoder
 
@@ -38,7 +39,8 @@ class TokenCodec:
     """A frozen backbone's patch tokens, and a decoder that has learnt to draw them."""
 
     encoder: TokenEncoder
-    decoder: TokenDecoder
+    decoder: TokenDecoder | None
+    """None where codes are drawn only onto a photo."""
 
     def encode(self, images: np.ndarray) -> Tensor:
         device = self.encoder.mean.device
@@ -48,4 +50,6 @@ class TokenCodec:
 
     @torch.no_grad()
     def decode(self, points: Tensor) -> np.ndarray:
+        if self.decoder is None:
+            raise UserError("This model draws only onto a photo; use translate.model.Translator.")
         return to_pixels(self.decoder(points.to(self.encoder.mean.device)))

@@ -17,6 +17,7 @@ from shared.errors import UserError
 from shared.flow.measures import straightness
 from shared.flow.paths import STRAIGHT, FlowPath, named_path
 from shared.flow.solvers import Solution, solve
+from shared.nets.codes import one_way
 from shared.runs.folder import Run
 from shared.runs.networks import load_network
 from shared.runs.tensors import checksum
@@ -42,16 +43,17 @@ class FlowModel:
     deviation: float = 1.0
     """That of the Gaussian noise in a start."""
     codec: Codec = PixelCodec()
+    backwards: bool | None = None
+    """The way in which a two-way network moves codes. With None, it gets the points as they are."""
 
     def using(self, steps: int | None = None, solver: Solver | None = None) -> "FlowModel":
         """The same network with other steps or another solver."""
-        changed = replace(self, steps=self.steps if steps is None else steps, solver=solver or self.solver)
-        if self.distilled and (changed.steps != self.steps or solver not in (None, "euler")):
+        if not _can_take(self.steps if self.distilled else None, steps, solver):
             raise UserError(
                 f"This stage is distilled for Euler's method with `steps` {self.steps}; "
                 "choose another `stage` for anything else."
             )
-        return changed
+        return replace(self, steps=self.steps if steps is None else steps, solver=solver or self.solver)
 
     def two_way(self) -> "FlowModel":
         """This model for a round trip. Euler's errors add up there, and leave the noise too faint."""
@@ -105,8 +107,9 @@ class FlowModel:
         return sum(len(part) * straightness(self.velocity, part, steps, span) for part in parts) / len(starts)
 
     def velocity(self, x: Tensor, t: Tensor) -> Tensor:
+        field = self.path.field(self.network)
         with autocast(self.device, self.precision):
-            return self.path.field(self.network)(x, t).to(x.dtype)
+            return (field if self.backwards is None else one_way(field, self.backwards))(x, t).to(x.dtype)
 
 
 def open_model(
@@ -128,14 +131,15 @@ def open_model(
         precision=precision,
         deviation=run.config["noise"],
         codec=open_codec(run, device),
+        backwards=bool(run.config.get("turned")) if "encoder" in run.stages else None,
     )
 
 
 def open_codec(run: Run, device: torch.device) -> Codec:
     if "encoder" not in run.stages:
         return PixelCodec(run.config["shape"][0])
-    encoder, decoder = (load_network(run.weights(stage), device) for stage in ("encoder", last_decoder(run)))
-    return TokenCodec(encoder, decoder)
+    decoder = load_network(run.weights(last_decoder(run)), device) if "decoder" in run.stages else None
+    return TokenCodec(load_network(run.weights("encoder"), device), decoder)
 
 
 def last_decoder(run: Run) -> str:
@@ -146,18 +150,33 @@ def distilled_steps(run: Run, stage: str) -> int | None:
     return run.stages[stage].get("k")
 
 
-def flow_stages(run: Run) -> list[str]:
-    """The finished stages whose network is a velocity field."""
-    return [stage for stage in run.finished() if not run.stages[stage].get("auxiliary")]
+def flow_stages(run: Run, distilled: bool = True) -> list[str]:
+    """The finished stages whose network is a velocity field, with or without the `distilled` ones."""
+    fields = [stage for stage in run.finished() if not run.stages[stage].get("auxiliary")]
+    return [stage for stage in fields if distilled or not distilled_steps(run, stage)]
 
 
-def choose_stage(run: Run, stage: str | None = None, invertible: bool = False) -> str:
-    """`stage` if it can be used, and by default the last. With `invertible`, none that is distilled."""
-    finished = flow_stages(run)
-    usable = [name for name in finished if not (invertible and distilled_steps(run, name))]
-    if not usable:
+def choose_stage(
+    run: Run,
+    stage: str | None = None,
+    invertible: bool = False,
+    steps: int | None = None,
+    solver: Solver | None = None,
+) -> str:
+    """`stage` if it can be used, and by default the last that can take `steps` of `solver`.
+
+    With `invertible`, none that is distilled.
+    """
+    if not (usable := flow_stages(run, distilled=not invertible)):
         raise UserError(f"{run.folder} has no finished flow; run its training command again to go on.")
     if stage is not None and stage not in usable:
-        problem = "is distilled, and this needs a flow" if stage in finished else "is not a finished flow"
+        problem = (
+            "is distilled, and this needs a flow" if stage in flow_stages(run) else "is not a finished flow"
+        )
         raise UserError(f"'{stage}' {problem}; in {run.folder}, choose from {', '.join(usable)}.")
-    return stage or usable[-1]
+    able = [name for name in usable if _can_take(distilled_steps(run, name), steps, solver)]
+    return stage or (able or usable)[-1]
+
+
+def _can_take(distilled_for: int | None, steps: int | None, solver: Solver | None) -> bool:
+    return distilled_for is None or (steps in (None, distilled_for) and solver in (None, "euler"))

@@ -92,7 +92,7 @@ class Runner:
 
     def _train(self, stage: Stage) -> None:
         run, seed = self.run, self.run.config["seed"]
-        parent = open_model(run, stage.parent, self.device).network if stage.parent else None
+        parent = load_network(run.weights(stage.parent), self.device) if stage.parent else None
         with seeds.seeded(seed, "weights"):
             task = stage.task(parent, partial(self._pairs, stage))
         network = task.model
@@ -115,6 +115,7 @@ class Runner:
         assert self.ends and stage.parent and stage.pairs and stage.schedule
         pairs, name = stage.pairs, stage.pairs.teacher or stage.parent
         teacher = open_model(self.run, name, self.device, stage.schedule.precision)
+        teacher = replace(teacher, backwards=None)  # each start says its own direction
         if pairs.guide:
             guide = load_network(self.run.weights(pairs.guide), self.device)
             teacher = replace(teacher, network=Guided(teacher.network, guide, pairs.guidance).to(self.device))

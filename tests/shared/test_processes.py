@@ -6,6 +6,7 @@ import runpy
 import socket
 import subprocess
 import sys
+from itertools import product
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -109,9 +110,15 @@ def test_the_generation_commands_need_no_change(one, two, stage):
     assert logged == [pytest.approx(record, rel=2e-3) for record in log]
 
 
-@pytest.mark.parametrize("stage", ["classifier", "flow", "reflow", "distill"])
-def test_translation_agrees_on_two_processes(one, two, stage):
-    if not (two.root / "translation").exists():
+@pytest.mark.parametrize(
+    ("run", "stage"),
+    [
+        *product(["translation", "tokens"], ["classifier", "flow", "reflow", "distill"]),
+        *[("tokens", "decoder"), ("tokens", "polish"), ("reusing", "classifier")],
+    ],
+)
+def test_translation_agrees_on_two_processes(one, two, run, stage):
+    if not (two.root / run).exists():
         pytest.skip("one launcher is enough")
-    logged, log = (read_losses(side.root / "translation" / "logs" / f"{stage}.jsonl") for side in (two, one))
+    logged, log = (read_losses(side.root / run / "logs" / f"{stage}.jsonl") for side in (two, one))
     assert len(log) == 3 and logged == [pytest.approx(record, rel=5e-3, abs=1e-4) for record in log]

@@ -7,6 +7,7 @@ import runpy
 import signal
 import sys
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from unittest.mock import patch
 
@@ -76,6 +77,12 @@ def translate_in_stages(folder, images):
     tiny = runpy.run_path(str(Path(__file__).parents[1] / "translate" / "conftest.py"))["TINY"]
     origin = Origin(source=str(images), target=str(images.with_name("others")))
     train_translator(origin, tiny, folder, steps=3, device="cpu")
+    on_tokens = partial(
+        train_translator, origin, tiny.with_flags(batch=3), steps=3, device="cpu", space="tokens"
+    )
+    first = on_tokens(folder.with_name("tokens"))
+    on_tokens(folder.with_name("reusing"), stages=["decoder"], decoder=str(first.folder))
+    on_tokens(folder.with_name("reusing"), stages=["classifier"])  # resumes with the decoder that it took
 
 
 def refusal(folder):

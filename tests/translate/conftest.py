@@ -9,11 +9,12 @@ from shared.nets.discriminator import FeatureNetwork
 from shared.nets.token_decoder import DecoderConfig
 from shared.nets.token_field import TokenFieldConfig
 from shared.nets.unet import UNetConfig
-from translate import recipes
+from translate.recipes import PRESETS, Preset
 from translate.tokens.reconstruction import ReconstructionConfig
 
-TINY = (
-    replace(recipes.CPU, size=16, network=UNetConfig(8, (1,), blocks=1, attention=(), patch=2, smooth=True))
+_NETWORK = UNetConfig(8, (1,), blocks=1, attention=(), patch=2, smooth=True)
+_PIXELS = (
+    replace(PRESETS["cpu"].recipe("pixels"), size=16, network=_NETWORK)
     .with_stage("classifier", size=32, batch=4)
     .with_stage("flow", batch=4)
     .with_stage("reflow", batch=4)
@@ -23,20 +24,21 @@ TINY = (
         critic=CriticConfig((FeatureNetwork("resnet18.a1_in1k", 32, (1, 2)),), width=8, bank=32),
     )
 )
-_TOKENS = recipes.CPU.with_stage("flow", batch=4).with_stage("reflow", batch=4).with_stage("distill", batch=4)
+_TOKENS = PRESETS["cpu"].recipe("tokens").with_flag("batch", 4)
 _TOKENS = _TOKENS.with_stage("polish", batch=2).with_stage(
     "decoder",
     batch=2,
     network=DecoderConfig(8, (16, 8, 8, 8), blocks=1),
     losses=ReconstructionConfig((FeatureNetwork("resnet18.a1_in1k", 32, (1,)),), width=8),
 )
-TINY = replace(TINY, tokens=replace(_TOKENS.tokens, size=64, network=TokenFieldConfig(8, width=64, blocks=2)))
+_TOKENS = replace(_TOKENS, size=64, network=TokenFieldConfig(8, width=64, blocks=2))
+TINY = Preset({"tokens": _TOKENS, "pixels": _PIXELS})
 
 
 @pytest.fixture
 def tiny(monkeypatch):
     """A very small recipe, which also stands in for the cpu preset."""
-    monkeypatch.setitem(recipes.PRESETS, "cpu", TINY)
+    monkeypatch.setitem(PRESETS, "cpu", TINY)
     return TINY
 
 

@@ -7,6 +7,7 @@ from PIL import Image
 from skimage import data
 
 from shared.cli import main
+from shared.data.pixels.squares import square
 from translate import apply
 from translate.model import Translator
 
@@ -30,7 +31,7 @@ def names(folder):
 def test_a_format_1_run_still_gives_its_results_after_a_move(tmp_path, stage):
     moved = shutil.copytree(RUN, tmp_path / "elsewhere")
     translator, steps = Translator.open(moved, stage, "cpu"), 1 if stage == "distill" else 4
-    for result in (translator(translator.prepare(CAT), steps), translator(CAT, steps, crop=True)):
+    for result in (translator(square(CAT, 16), steps), translator(CAT, steps, crop=True)):
         np.testing.assert_allclose(result.image, pixels(RUN / f"expected-{stage}.png").astype(int), atol=1)
 
 
@@ -91,7 +92,7 @@ def test_a_trajectory_runs_from_the_input_to_the_output(photos, tmp_path):
     command(RUN, photos[0] / "1.png", "--out", tmp_path / "out", *flags)
     strip = pixels(tmp_path / "out/trajectories/1.strip.png")
     assert strip.shape == (16, 4 * 18 - 2, 3)
-    assert np.array_equal(strip[:, :16], Translator.open(RUN).prepare(Image.open(photos[0] / "1.png")))
+    assert np.array_equal(strip[:, :16], square(Image.open(photos[0] / "1.png"), 16))
     assert np.array_equal(strip[:, -16:], pixels(tmp_path / "out/1.png"))
     assert Image.open(tmp_path / "out/trajectories/1.animation.png").n_frames == 4
 
@@ -112,7 +113,7 @@ def test_reverse_undoes_the_flow():
         (["--reverse"], "cannot run in reverse"),
         (["--trajectory"], "cannot show a trajectory"),
         (["--solver", "heun"], "cannot use the heun solver"),
-        (["--stage", "classifier"], "it has flow, reflow, distill"),
+        (["--stage", "classifier"], "choose from flow, reflow, distill"),
     ],
 )
 def test_what_a_stage_cannot_do_is_said(photos, tmp_path, capsys, words, message):

@@ -130,7 +130,7 @@ def test_the_bundled_model_makes_dogs_that_keep_their_cats(kit):
     cats, dogs = (
         load_pixels(sorted((kit / "afhq/val" / k).iterdir())[:60], 256).array for k in ("cat", "dog")
     )
-    outputs = np.stack([translator.aligned(cat).image for cat in cats])
+    outputs = np.stack([translator.regardless(cat).image for cat in cats])
     assert realism_scorer(dogs, Clip(translator.model.device), inputs=cats)(outputs)["gap_closed"] >= 0.65
     assert identity_scores(cats, outputs)["psnr"] >= 16.3
     assert reidentification(cats, outputs) >= 95

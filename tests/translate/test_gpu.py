@@ -20,7 +20,10 @@ def test_a_compiled_run_translates_alike_on_both_devices(tiny, photos, tmp_path,
     origin = Origin(None, *map(str, photos))
     run = train_translator(origin, tiny, tmp_path / "run", steps=4, space=space, device="cuda")
     given = np.asarray(read_image(photos[0] / "5.png"))
-    cpu, gpu = (Translator.open(run, device=device).aligned(given).image for device in ("cpu", "cuda"))
+    cpu, gpu = (
+        Translator.open(run, device=device)(given, box=(0, 0, len(given), len(given)), crop=True).image
+        for device in ("cpu", "cuda")
+    )
     assert np.abs(cpu.astype(int) - gpu).mean() < 2
 
 

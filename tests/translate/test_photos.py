@@ -11,15 +11,17 @@ from PIL import Image
 from skimage import data
 
 from shared.cli import main
+from shared.data.pixels.squares import square
 from shared.errors import UserError
 from translate import apply
+from translate.core.photos import Box, LocalAffine, cut
+from translate.core.runs import BUNDLED, bundled_names
 from translate.model import NoSubject, Translator
-from translate.photos import Box, Change, cut
-from translate.pixels.scenes import scene_change
-from translate.runs import BUNDLED, bundled_names
+from translate.pixels.drawing import scene_change
 
 SCENES = Path(__file__).parents[1] / "fixtures" / "translation-1"
 CAT = Image.fromarray(data.chelsea())
+FRAMED = {"box": (0, 0, 256, 256), "crop": True}
 PLACE = (560, 90, 860, 290)
 
 
@@ -70,19 +72,19 @@ def test_no_subject_is_invented(cat2dog):
 
 
 def test_strength_seed_and_trajectory(cat2dog):
-    face = cat2dog.prepare(CAT)
-    whole = cat2dog.aligned(face, trajectory=True)
-    part = [cat2dog.aligned(face, strength=strength).image for strength in (0, 0.5)]
+    face = square(CAT, 256)
+    whole = cat2dog(face, **FRAMED, trajectory=True)
+    part = [cat2dog(face, **FRAMED, strength=strength).image for strength in (0, 0.5)]
     assert np.array_equal(part[0], face) and np.array_equal(whole.frames[0], face)
     assert distance(part[1], whole.frames[10]) < 1 and whole.evaluations == 1
     assert 3 < distance(part[1], face) < distance(whole.image, face)
-    assert distance(cat2dog.aligned(face, seed=1).image, whole.image) > 3
+    assert distance(cat2dog(face, **FRAMED, seed=1).image, whole.image) > 3
 
 
 def test_dog2cat_is_cat2dogs_way_back(cat2dog):
-    dog = cat2dog.aligned(cat2dog.prepare(CAT)).image
-    back = Translator.open("dog2cat", device="cpu").aligned(dog).image
-    assert np.array_equal(back, cat2dog.aligned(dog, reverse=True).image)
+    dog = cat2dog(square(CAT, 256), **FRAMED).image
+    back = Translator.open("dog2cat", device="cpu")(dog, **FRAMED).image
+    assert np.array_equal(back, cat2dog(dog, **FRAMED, reverse=True).image)
 
 
 def test_the_command_takes_several_inputs_and_writes_a_sheet(garage, tmp_path, capsys):
@@ -146,7 +148,7 @@ def test_a_scene_takes_no_shapes_from_the_flow():
 def test_a_change_stays_in_its_box_however_that_overhangs(left, top, side):
     box, white = (
         Box(left, top, left + side, top + side),
-        Change(torch.zeros(1, 1, 64, 64), torch.ones(1, 3, 64, 64)),
+        LocalAffine(torch.zeros(1, 1, 64, 64), torch.ones(1, 3, 64, 64)),
     )
     assert cut(CAT, box, 16, 16).shape == (16, 16, 3)
     result, seen = Image.fromarray(white.blend(CAT, box)), box.within(CAT)

@@ -13,21 +13,22 @@ from PIL import Image
 from shared.cli import main
 from shared.data.datasets.image_sets import open_image_set
 from shared.data.pixels.squares import load_pixels
-from shared.errors import UserError
 from shared.nets.token_decoder import DecoderConfig, TokenDecoder
 from shared.nets.token_encoder import EncoderConfig, TokenEncoder
 from shared.runs.folder import Run
 from shared.runs.networks import load_network
+from shared.stages.model import open_codec, open_model
 from shared.training.trainer import Trainer
-from translate import pack, recipes, train
+from translate import pack, train
+from translate.core.probe import DatasetProbe, content_of, shows_subjects
+from translate.core.runs import find_run
 from translate.domains import Origin, is_seen
+from translate.kinds import choose_space
 from translate.model import Translator
 from translate.pipeline import train_translator
-from translate.runs import find_run
-from translate.spaces import choose_space, content_of
+from translate.recipes import PRESETS
 from translate.tokens.drawing import start_noise
 from translate.tokens.pairing import TokenPairing
-from translate.tokens.survey import Survey, shows_subjects
 
 CPU = torch.device("cpu")
 FIXTURE = Path(__file__).parents[1] / "fixtures" / "translation-2"
@@ -58,7 +59,10 @@ def test_one_command_trains_every_stage_and_says_that_it_is_a_trial(tiny, photos
     main(pack.Options, pack.run, [str(tmp_path / "packed"), "--out", str(tmp_path / "int8"), "--int8"])
     assert not any(str(tmp_path).encode() in path.read_bytes() for path in (tmp_path / "packed").iterdir())
     given = np.asarray(Image.open(photos[0] / "5.png"))
-    whole, *packed = (Translator.open(tmp_path / n).aligned(given).image for n in ("run", "packed", "int8"))
+    whole, *packed = (
+        Translator.open(tmp_path / n)(given, box=(0, 0, len(given), len(given)), crop=True).image
+        for n in ("run", "packed", "int8")
+    )
     assert np.abs(whole.astype(int) - packed).mean((1, 2, 3)).max() < 1
     half, quarter = ((tmp_path / name / "distill.safetensors").stat().st_size for name in ("packed", "int8"))
     assert quarter < 0.6 * half
@@ -117,10 +121,39 @@ def test_the_flow_learns_both_directions(tiny, photos, tmp_path, unannounced):
     model = translator.model
     codes = [model.codec.encode(load_pixels(side.held_out, 64).array) for side in origin.open()]
     for back in (False, True):
-        start = torch.cat([codes[back] + model.noise(range(2)), torch.full((2, 1, 4, 4), float(back))], dim=1)
-        ends = model.generate(start)[:, :-4].mean(0)
+        ends = replace(model, backwards=back).generate(codes[back] + model.noise(range(2)))[:, :-3].mean(0)
         own, other = ((ends - codes[side][:, :-3].mean(0)).norm() for side in (back, not back))
         assert other < 0.75 * own
+
+
+def test_the_decoder_learns(tiny, photos, tmp_path, unannounced):
+    """Its thumbnail alone shows none of the stripes, which the first set has and the second has not."""
+    stripes = 60 * (np.arange(64) // 4 % 2)[:, None] - 30
+    for number, path in enumerate(photos[0].iterdir()):
+        Image.fromarray(np.full((64, 64, 3), 90 + 8 * number + stripes, np.uint8)).save(path)
+    origin, recipe = Origin(None, *map(str, photos)), tiny.with_stage("decoder", steps=80, batch=4, rate=1e-2)
+    run = train_translator(origin, recipe, tmp_path / "run", stages=["decoder"], space="tokens", device="cpu")
+    codec, given = open_codec(run, CPU), load_pixels(origin.open()[0].held_out, 64).array
+    assert np.abs(codec.decode(codec.encode(given)) - given.astype(int)).mean() < 0.5 * np.abs(stripes).mean()
+
+
+def test_a_way_back_is_gone_on_from_as_that(tiny, photos, tmp_path, unannounced):
+    origin, options = Origin(None, *map(str, photos)), {"stages": ["flow"], "steps": 8, "space": "tokens"}
+    first = train_translator(origin, tiny.with_flags(eq20=0.0, rate=0.1), tmp_path / "first", **options)
+    replace(first, config=first.config | {"turned": True}).write_manifest()
+    still = tiny.with_flags(eq20=0.0, rate=1e-9)
+    second = train_translator(origin, still, tmp_path / "second", init=first.folder, **options)
+    way_back, continued, way_there = (
+        open_model(r, "flow", CPU) for r in (Run.open(first.folder), second, first)
+    )
+    ends = [model.generate(model.noise([0])) for model in (way_back, continued, way_there)]
+    assert (ends[0] - ends[1]).abs().max() < 1e-3 < (ends[0] - ends[2]).abs().mean()
+
+
+def test_a_bundled_run_opens_as_a_model_that_goes_its_own_way():
+    there, back = (open_model(find_run(name), "distill", CPU) for name in ("cat2dog", "dog2cat"))
+    pictures = there.sample([0]), back.sample([0])
+    assert pictures[0].shape == (1, 256, 256, 3) and np.abs(np.subtract(*pictures, dtype=int)).mean() > 3
 
 
 @pytest.mark.parametrize("name", ["translation-2", "translation-3"])
@@ -130,7 +163,9 @@ def test_a_stored_run_still_gives_its_result(name):
     given = np.asarray(Image.open(FIXTURE / "input.png"))
     expected = np.asarray(Image.open(FIXTURE / "expected.png"), int)
     assert (
-        np.abs(translator.aligned(given).image - expected).mean() < 1.5 < np.abs(given - expected).mean() / 4
+        np.abs(translator(given, box=(0, 0, len(given), len(given)), crop=True).image - expected).mean()
+        < 1.5
+        < np.abs(given - expected).mean() / 4
     )
 
 
@@ -143,7 +178,7 @@ def test_a_bundled_way_back_is_packed_as_that(tmp_path):
 def test_pairs_go_both_ways_and_share_their_broad_colours(coupling):
     generator = torch.Generator().manual_seed(0)
     codes = [torch.randn(40, 8, 16, 16, generator=generator) + shift for shift in (-5, 5)]
-    recipe = replace(recipes.CPU.with_stage("flow", coupling=coupling).tokens, noise=0.0)
+    recipe = replace(PRESETS["cpu"].with_stage("flow", coupling=coupling).recipe("tokens"), noise=0.0)
     x0, x1 = TokenPairing(codes, recipe, seed=0)(30, generator)
     back = x0[:, -1, 0, 0] == 1
     assert back.sum() == 10 and torch.equal(x0[:, -1], x1[:, -1])
@@ -174,18 +209,11 @@ def test_start_noise_is_normal_differs_between_pictures_and_survives_small_chang
     assert abs(noise.std() - 1) < 0.03 and same > 0.97 and max(map(abs, different)) < 0.4
 
 
-def test_settings_that_only_pixels_know_rule_out_tokens():
-    assert train.recipe_for(train.Options(eq20=1, distill_loss="l2", k=2), "cpu").tokens.flow.eq20 == 1
-    for options in (train.Options(anchor=1.0), train.Options(layer=1), train.Options(distill_loss="critic")):
-        with pytest.raises(UserError, match="pixels alone"):
-            choose_space(None, train.recipe_for(options, "cpu"), "tokens")
-
-
 def test_faces_go_to_tokens_and_scenes_to_pixels(kit):
     faces, scenes = Origin("cat2dog", data_root=str(kit)), Origin(str(kit / "monet2photo"))
     for origin, space in ((faces, "tokens"), (scenes, "pixels")):
         sets = [replace(images, train=images.train[::16][:12]) for images in origin.open()]
-        assert choose_space(cache(partial(content_of, sets, CPU)), recipes.CPU, None)[0] == space
+        assert choose_space(PRESETS["cpu"].recipes, cache(partial(content_of, sets, 256, CPU)))[0] == space
     three_cameras = np.repeat(load_pixels(scenes.open()[1].train[:3], 256).array, 4, axis=0)
     lighting = np.linspace(0.3, 1, 12)[:, None, None, None]
     assert not shows_subjects([(three_cameras * lighting).astype(np.uint8)], CPU)
@@ -195,5 +223,5 @@ def test_the_bundled_decoder_suits_wild_animals_and_not_people(kit):
     encoder = load_network(find_run("cat2dog").weights("encoder"), CPU)
     folders = "afhq/val/wild", "afhq/val/dog", "pacs-sample/photo/person"
     wild, dogs, people = (sorted((kit / folder).iterdir()) for folder in folders)
-    assert Survey([wild, dogs], 256, encoder.config, CPU, 30).suits(encoder)
-    assert not Survey([people, dogs], 256, encoder.config, CPU, 10).suits(encoder)
+    assert DatasetProbe([wild, dogs], 256, encoder.config, CPU, 30).suits(encoder)
+    assert not DatasetProbe([people, dogs], 256, encoder.config, CPU, 10).suits(encoder)

@@ -4,6 +4,7 @@ import pytest
 import torch
 from PIL import Image
 
+from evals.translation.evaluation import trained_against
 from shared.cli import main
 from shared.errors import UserError
 from shared.runs.folder import Run
@@ -13,8 +14,8 @@ from translate.domains import Origin
 from translate.model import Translator
 from translate.names import STAGES, stage_names
 from translate.pipeline import train_translator
-from translate.recipes import PAPER, PRESETS
-from translate.runs import trained_against
+from translate.pixels.recipes import PAPER
+from translate.recipes import PRESETS
 
 
 def command(*words):
@@ -134,7 +135,7 @@ def test_stage_lists():
 
 
 def test_epochs_become_steps():
-    assert PAPER.resolved(source_images=5000).flow.schedule.steps == 1000 * 5000 // 4
+    assert PAPER.counted(source_images=5000).flow.schedule.steps == 1000 * 5000 // 4
 
 
 def test_the_flow_learns_the_targets_colour(tiny, photos, tmp_path):
@@ -161,13 +162,13 @@ def test_reflow_repeats_and_distils_to_k_steps(tiny, photos, tmp_path):
 
 @pytest.mark.parametrize("steps", [20, 3000, 7000, 18_000])
 def test_distortion_is_limited_in_a_stage_of_any_length(steps):
-    measured = train.recipe_for(train.Options(distill_steps=steps), "cpu").distill.measured
+    measured = PRESETS["cpu"].with_flags(distill_steps=steps).recipe("pixels").distill.measured
     assert measured and measured.stop < 0.95 * steps
 
 
 def test_each_distillation_loss_brings_its_optimiser():
     def betas(preset, loss):
-        return train.recipe_for(train.Options(distill_loss=loss), preset).distill.schedule.betas
+        return PRESETS[preset].with_flags(distill_loss=loss).recipe("pixels").distill.schedule.betas
 
     assert betas("cpu", "l2") == betas("paper", None) != betas("cpu", None) == betas("paper", "critic")
 

@@ -1,1 +1,1 @@
-"""Translation by a flow on the pixels themselves, for whole scenes and for the paper's recipe."""
+"""Translation by a flow on the pixels themselves, for small images and for the paper's recipe."""

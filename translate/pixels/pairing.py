@@ -8,17 +8,16 @@ from torch import Tensor
 
 from shared import seeds
 from shared.data.pixels.augment import Augmentation
-from shared.data.pixels.batches import image_sampler, to_tensor
+from shared.data.pixels.batches import image_sampler, thumbnails, to_tensor
 from shared.flow import couplings
 from shared.flow.plan import likely_partners
-from translate.domains import thumbnails
-from translate.recipes import Recipe
+from translate.pixels.recipes import PixelRecipe
 
 
-class Pairing:
+class PixelPairing:
     """Batches from two sets of training images, each uint8 (N, size, size, 3)."""
 
-    def __init__(self, source: np.ndarray, target: np.ndarray, recipe: Recipe, seed: int) -> None:
+    def __init__(self, source: np.ndarray, target: np.ndarray, recipe: PixelRecipe, seed: int) -> None:
         self._source, self._target, self._recipe, self._seed = source, target, recipe, seed
         augment = None if recipe.augment == "none" else recipe.augment
         self._augment = None if augment is None else Augmentation(augment, recipe.size)

@@ -1,13 +1,16 @@
 """The stages that a recipe on pixels asks of the runner."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
+from typing import Any, Self
 
-import torch
 from torch import nn
 
 from shared import seeds
+from shared.data.datasets.image_sets import ImageSet
+from shared.data.pixels.squares import load_pixels
 from shared.errors import UserError
 from shared.flow.critic import CriticDistillation
 from shared.flow.matching import FlowMatching
@@ -16,30 +19,57 @@ from shared.nets.domain_classifier import ClassifierConfig, DomainClassifier
 from shared.nets.feature_maps import FeatureMaps
 from shared.nets.inference import for_inference
 from shared.nets.unet import UNet
-from shared.runs.folder import Run
 from shared.runs.networks import load_network
-from shared.runs.tensors import load_tensors
+from shared.runs.tensors import stored_checksum
 from shared.stages.refit import distill_stage, reflow_stages
 from shared.stages.runner import Stage
 from shared.training.task import Task
-from translate.classifier import DomainClassification
-from translate.pixels.pairing import Pairing
-from translate.recipes import Recipe
+from translate.core.classifier import DomainClassification
+from translate.core.probe import content_of
+from translate.core.record import Record
+from translate.core.runs import default_stage
+from translate.core.training import CPU, Job, Training
+from translate.pixels.pairing import PixelPairing
+from translate.pixels.recipes import PixelRecipe
 
 
 @dataclass(frozen=True)
-class PixelStages:
-    recipe: Recipe
-    pairing: Pairing
-    device: torch.device
-    seed: int = 0
-    init: Path | None = None
-    """The weights that the first field starts from."""
-    run: Run | None = None
-    """Where the fine-tuned h is. Tasks that are only timed do without."""
+class PixelTraining(Training[PixelRecipe]):
+    scenes: bool = False
+
+    @classmethod
+    def prepare(cls, recipe: PixelRecipe, sets: Sequence[ImageSet], job: Job) -> Self:
+        if recipe.size % recipe.network.stride or recipe.size < 16:
+            raise UserError(f"The size must be a multiple of {recipe.network.stride}, not {recipe.size}.")
+        pixels = [load_pixels(images.train, recipe.size) for images in sets]
+        recipe = recipe.counted(len(pixels[0].files))
+        # A critic redraws shapes, which ruins a scene at full size.
+        scenes = (
+            Record.of(job.earlier).scenes
+            if job.earlier
+            else recipe.distill.loss == "critic" and content_of(sets, 256, job.device) == "whole scenes"
+        )
+        training = cls(recipe.capped(job.cap) if job.cap else recipe, pixels, job, scenes=scenes)
+        if recipe.flow.eq20 > 0:  # refuse an unknown backbone or layer before the folder is made
+            training._feature_map()
+        return training
+
+    @property
+    def recorded(self) -> dict[str, Any]:
+        size, init = self.recipe.size, self._init and stored_checksum(self._init)
+        return {
+            "shape": (3, size, size),
+            "noise": self.recipe.noise,
+            "sample_steps": 100,
+            "init": init,
+            "scenes": self.scenes,
+        }
+
+    @cached_property
+    def pairing(self) -> PixelPairing:
+        return PixelPairing(self.pixels[0].array, self.pixels[1].array, self.recipe, self.job.seed)
 
     def plan(self, wanted: Collection[str], finished: Collection[str] = ()) -> list[Stage]:
-        """The `wanted` stages and those that they need, in order."""
         recipe, last, wanted = self.recipe, self.recipe.distill, set(wanted)
         if "reflow" in wanted or ("distill" in wanted and last.loss != "critic"):
             wanted.add("flow")
@@ -73,28 +103,32 @@ class PixelStages:
         return [stage for stage in stages if stage.name.partition("-")[0] in wanted]
 
     def field(self) -> nn.Module:
-        if self.init is None:
-            return UNet(self.recipe.network)
-        return load_network(self.init, torch.device("cpu")).requires_grad_()
+        return load_network(self._init, CPU).requires_grad_() if self._init else UNet(self.recipe.network)
 
-    def for_timing(self) -> "PixelStages":
-        """The same work, with no need of an earlier stage or of the critic's bank."""
+    def rehearsed(self) -> Self:
+        """The critic's bank is left at one batch."""
         critic = replace(self.recipe.distill.critic, bank=min(self.recipe.distill.critic.bank, 1))
-        return replace(self, recipe=self.recipe.with_stage("distill", critic=critic), run=None)
+        return replace(super().rehearsed(), recipe=self.recipe.with_stage("distill", critic=critic))
 
-    def feature_map(self) -> FeatureMaps:
-        """h: the classifier up to the recipe's layer."""
-        h = FeatureMaps(
+    @property
+    def _init(self) -> Path | None:
+        """The last stage of the run to go on from, since the critic adds the most."""
+        run = self.job.init
+        return run.weights(default_stage(run)) if run else None
+
+    def _feature_map(self) -> FeatureMaps:
+        """h, the classifier up to the recipe's layer, before it is fine-tuned."""
+        return FeatureMaps(
             self.recipe.classifier.backbone, self.recipe.classifier.size, [self.recipe.flow.layer]
         )
-        if self.run is not None:
-            tuned = load_tensors(self.run.weights("classifier"))[0]
-            h.load_state_dict({name: tuned[f"maps.{name}"] for name in h.state_dict()})
-        return h
+
+    def _classifier(self) -> DomainClassifier:
+        return DomainClassifier(
+            ClassifierConfig(self.recipe.classifier.backbone, self.recipe.classifier.size)
+        )
 
     def _classify(self, *_: object) -> Task:
-        config = ClassifierConfig(self.recipe.classifier.backbone, self.recipe.classifier.size)
-        return DomainClassification(DomainClassifier(config), self.pairing.source, self.pairing.target)
+        return DomainClassification(self._classifier(), self.pairing.source, self.pairing.target)
 
     def _first_flow(self, *_: object) -> Task:
         return FlowMatching(self.field(), self.pairing, self._objective())
@@ -103,14 +137,16 @@ class PixelStages:
         last, field = self.recipe.distill, self.field() if parent is None else parent
         sets = self.pairing.for_critic(), self.pairing.target
         return CriticDistillation(
-            field, *sets, last.critic, self.device, last.schedule.precision, self.seed, last.measured
+            field, *sets, last.critic, self.job.device, last.schedule.precision, self.job.seed, last.measured
         )
 
     def _objective(self) -> Objective:
         if self.recipe.flow.eq20 == 0:
             return squared_error
-        h = for_inference(self.feature_map(), self.device, bfloat16=False)
-        objective = FeatureObjective(h, self.recipe.flow.eq20).to(self.device)
-        x0, x1 = (x.to(self.device) for x in self.pairing(16, seeds.generator(self.seed, "gain")))
+        h, tuned = self._feature_map(), self.trained("classifier", self._classifier).maps.state_dict()
+        h.load_state_dict({name: tuned[name] for name in h.state_dict()})
+        h = for_inference(h, self.job.device, bfloat16=False)
+        objective = FeatureObjective(h, self.recipe.flow.eq20).to(self.job.device)
+        x0, x1 = (x.to(self.job.device) for x in self.pairing(16, seeds.generator(self.job.seed, "gain")))
         objective.calibrate((x0 + x1) / 2, x1 - x0)
         return objective

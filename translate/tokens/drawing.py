@@ -1,20 +1,59 @@
-"""From a path of codes to a change of the picture, which leaves the background as it was."""
+"""Drawing on tokens: the subject is found and drawn anew, and the background stays as it was."""
 
-from functools import lru_cache
+from functools import cached_property, lru_cache
+from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from shared import seeds
+from shared.data.images import printable
+from shared.data.pixels.batches import to_tensor
 from shared.devices import autocast
 from shared.flow.field import per_sample
 from shared.nets.subject import Subject
 from shared.nets.token_decoder import TokenDecoder
-from translate.photos import Change
+from shared.runs.networks import load_network
+from shared.stages.model import last_decoder
+from translate.core.drawing import Drawing, NoSubject, Request, Translation
+from translate.core.photos import LocalAffine
+from translate.tokens.finding import Finder
 from translate.tokens.pairing import recoloured
 
 _NOISES = 32
+
+
+class TokenDrawing(Drawing):
+    two_way = True
+
+    @property
+    def stages(self) -> list[str]:
+        return ["encoder", last_decoder(self.run), "subject"]
+
+    @cached_property
+    def finder(self) -> Finder:
+        codec: Any = self.model.codec
+        return Finder(
+            codec.encoder, load_network(self.run.weights("subject"), torch.device("cpu")), self.record.size
+        )
+
+    def __call__(self, request: Request) -> Translation:
+        codec: Any = self.model.codec
+        photo, box, device = request.photo, request.box, self.model.device
+        view = (
+            self.finder.view(photo, box.square().rounded())
+            if box
+            else self.finder.find(photo, int(bool(request.model.backwards)))
+        )
+        if view is None:
+            name = printable((self.record.target if request.reverse else self.record.source).name)
+            raise NoSubject(f"Found no subject like those of '{name}'; if there is one, give its `box`.")
+        code = codec.encoder(to_tensor(view.pixels[None]).to(device), view.tokens[None].to(device)).cpu()
+        path, evaluations = request.follow(code, request.model.deviation * start_noise(code, request.seed))
+        decoder: Any = self.live.get("polish", codec.decoder)
+        change = subject_change(decoder, self.finder.subject, torch.cat([code, path]), request.times)
+        return request.composite(change, view.box, view.pixels, evaluations)
 
 
 def start_noise(code: Tensor, seed: int) -> Tensor:
@@ -32,7 +71,7 @@ def _noises(seed: int, size: int) -> Tensor:
     return torch.randn(2, _NOISES, size, generator=seeds.generator(seed, "noise"))
 
 
-def fitted_into(results: Tensor, inputs: Tensor, subject: Subject) -> Tensor:
+def composite(results: Tensor, inputs: Tensor, subject: Subject) -> Tensor:
     """`results` in the broad colours of `inputs`, and on their background.
 
     Where the old subject was and the new one is not, the background around it is carried inwards.
@@ -47,14 +86,14 @@ def fitted_into(results: Tensor, inputs: Tensor, subject: Subject) -> Tensor:
 
 
 @torch.no_grad()
-def subject_change(decoder: TokenDecoder, subject: Subject, path: Tensor, times: Tensor) -> Change:
+def subject_change(decoder: TokenDecoder, subject: Subject, path: Tensor, times: Tensor) -> LocalAffine:
     """The change at each of `times`, of `path` (T + 1, C, H, W), which begins with the picture's own code.
 
     What the decoder cannot draw of the picture fades out on the way, so time 0 changes nothing.
     """
     first, device = path[:1], next(decoder.parameters()).device
     shares = per_sample(times, path)
-    points = path[1:].lerp(fitted_into(path[1:], first, subject), shares)
+    points = path[1:].lerp(composite(path[1:], first, subject), shares)
 
     def draw(codes: Tensor) -> Tensor:
         with autocast(device, "fastest"):
@@ -65,7 +104,7 @@ def subject_change(decoder: TokenDecoder, subject: Subject, path: Tensor, times:
     if times.min() < 1:
         drawn = (drawn - (1 - shares) * draw(first)) * (shares > 0)
     mask = _mask(torch.maximum(subject.foreground(first), subject.foreground(points)), drawn.shape[-1])
-    return Change(1 - shares * mask, mask * drawn)
+    return LocalAffine(1 - shares * mask, mask * drawn)
 
 
 def _without_grain(images: Tensor) -> Tensor:

@@ -10,7 +10,7 @@ from shared.data.pixels.batches import to_tensor
 from shared.devices import autocast
 from shared.nets.subject import Subject
 from shared.nets.token_encoder import TokenEncoder
-from translate.photos import Box, cut
+from translate.core.photos import Box, cut
 
 # Matches are shares of a typical training image's.
 _FRAMED = 0.82

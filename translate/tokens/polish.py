@@ -13,8 +13,8 @@ from shared.nets.codes import directed, thumbnail, undirected
 from shared.nets.discriminator import ESTIMATE_RATE, moment_losses
 from shared.nets.subject import Subject
 from shared.nets.token_decoder import TokenDecoder, crops
-from translate.tokens.codes import Views
-from translate.tokens.drawing import fitted_into
+from translate.core.views import Views
+from translate.tokens.drawing import composite
 from translate.tokens.recipes import TokenRecipe
 from translate.tokens.reconstruction import Reconstruction
 
@@ -52,7 +52,7 @@ class Polish(Reconstruction):
         (field, subject), starts = self.frozen, directed(inputs + noise, ~targets).to(self.device)
         with autocast(self.device, self.recipe.polish.schedule.precision):
             results = undirected(solve(field, starts, self.recipe.distill.k).end).cpu()
-        codes[translated] = fitted_into(results, inputs, subject)[translated]
+        codes[translated] = composite(results, inputs, subject)[translated]
         return codes, corners, real, translated.float(), targets.long()
 
     def forward(self, codes: Tensor, corners: Tensor, real: Tensor, *kinds: Tensor) -> dict[str, Tensor]:

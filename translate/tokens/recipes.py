@@ -1,6 +1,7 @@
 """Everything that decides what a run on patch tokens learns, for a CPU and for a GPU."""
 
 from dataclasses import dataclass, replace
+from typing import Any, Literal, Self
 
 from shared.errors import UserError
 from shared.nets.discriminator import FeatureNetwork
@@ -9,14 +10,13 @@ from shared.nets.token_encoder import EncoderConfig
 from shared.nets.token_field import TokenFieldConfig
 from shared.stages.pairs import Pairs
 from shared.training.schedule import Schedule
+from translate.core.recipe import Recipe, ReflowStage, StageSettings
 from translate.names import CouplingName
-from translate.settings import ReflowStage
 from translate.tokens.reconstruction import ReconstructionConfig
 
 
 @dataclass(frozen=True)
-class DecoderStage:
-    schedule: Schedule
+class DecoderStage(StageSettings):
     losses: ReconstructionConfig
     network: DecoderConfig = DecoderConfig()
     always: bool = False
@@ -24,43 +24,38 @@ class DecoderStage:
 
 
 @dataclass(frozen=True)
-class ClassifierStage:
+class ClassifierStage(StageSettings):
     """h: a small network on codes that tells the two domains apart."""
-
-    schedule: Schedule
 
 
 @dataclass(frozen=True)
-class FlowStage:
-    schedule: Schedule
+class FlowStage(StageSettings):
     eq20: float = 0.2
     """Eq. 20's share of the loss; the rest is plain L2."""
     coupling: CouplingName = "plan"
 
 
 @dataclass(frozen=True)
-class DistillStage:
-    schedule: Schedule
+class DistillStage(StageSettings):
     pairs: Pairs
     k: int = 1
+    loss: Literal["l2"] = "l2"
 
 
 @dataclass(frozen=True)
-class PolishStage:
+class PolishStage(StageSettings):
     """The decoder learns on from the flow's own results, which are softer than real codes."""
 
-    schedule: Schedule
     translated: float = 0.6
     """Their share of each batch."""
     moments: float = 30.0
     """The weight of the squared gap between the mean features of pictures drawn and real."""
     anchor: float = 4.0
-    """That of the L1 distance between a result's picture and its thumbnail."""
+    """The weight of the L1 distance between a result's picture and its thumbnail."""
 
 
-@dataclass(frozen=True)
-class TokenRecipe:
-    size: int
+@dataclass(frozen=True, kw_only=True)
+class TokenRecipe(Recipe):
     network: TokenFieldConfig
     images: int
     """The most training images of each set."""
@@ -70,7 +65,6 @@ class TokenRecipe:
     reflow: ReflowStage
     distill: DistillStage
     polish: PolishStage
-    augment: str = "flip"
     noise: float = 1.5
     """The deviation of the noise on the start, on codes of unit variance. Under 1, the cat shows through."""
     truncation: float = 0.9
@@ -78,17 +72,23 @@ class TokenRecipe:
     backwards: float = 1 / 3
     """The share of training that goes to the way from the target to the source."""
 
+    FLAGS = {**Recipe.FLAGS, "rounds": "reflow.rounds", "distill_loss": "distill.loss", "k": "distill.k"}
+
     @property
     def encoder(self) -> EncoderConfig:
         return EncoderConfig(self.network.grid, self.network.channels)
 
-    def guided(self, guidance: float) -> "TokenRecipe":
-        """A copy whose pairs are made with autoguidance, in fewer steps since each takes two evaluations."""
-        pairs = self.reflow.pairs
-        pairs = replace(pairs, solver_steps=pairs.solver_steps * 3 // 4, guide="guide", guidance=guidance)
-        return replace(
-            self, reflow=replace(self.reflow, pairs=pairs), distill=replace(self.distill, pairs=pairs)
-        )
+    def with_flag(self, flag: str, value: Any) -> Self:
+        if flag == "decoder_steps":
+            return self.with_stage("decoder", steps=value, always=True)
+        if flag == "guidance":  # fewer steps, since each takes two evaluations
+            pairs = self.reflow.pairs
+            pairs = replace(pairs, solver_steps=pairs.solver_steps * 3 // 4, guide="guide", guidance=value)
+            return self.with_stage("reflow", pairs=pairs).with_stage("distill", pairs=pairs)
+        return super().with_flag(flag, value)
+
+    def capped(self, cap: int) -> Self:
+        return replace(super().capped(cap), images=min(self.images, 4 * cap))
 
     def fitted(self) -> "TokenRecipe":
         """A copy whose grid follows from `size`, of which a token covers a fixed square."""
@@ -143,3 +143,5 @@ GPU = TokenRecipe(
     distill=DistillStage(_muon(10_000, 96, 1e-3, 0.999), _MANY_PAIRS),
     polish=PolishStage(replace(_DRAWING, steps=4000, batch=16, rate=3e-4)),
 )
+
+PRESETS = {"cpu": CPU, "gpu": GPU}

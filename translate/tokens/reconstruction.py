@@ -15,7 +15,7 @@ from shared.nets.codes import colours
 from shared.nets.discriminator import FeatureNetwork, ProjectedDiscriminator
 from shared.nets.token_decoder import TokenDecoder, crops
 from shared.training.task import Task
-from translate.tokens.codes import Views
+from translate.core.views import Views
 
 
 @dataclass(frozen=True)

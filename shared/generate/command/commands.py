@@ -18,7 +18,7 @@ from shared.generate.settings import FlowSettings
 from shared.messages import log
 from shared.reports.pictures import image_grid
 from shared.runs.folder import Run
-from shared.stages.model import FlowModel, choose_stage, distilled_steps
+from shared.stages.model import FlowModel, choose_stage
 
 _ONE_SOURCE = "Give either a run's folder or --from with a pretrained model."
 
@@ -99,7 +99,7 @@ def _open(options: Using, invertible: bool) -> FlowModel:
         raise UserError(_ONE_SOURCE)
     if options.run is not None:
         run = Run.open(options.run, KIND)
-        stage = choose_stage(run, options.stage or _last_able(run, options, invertible), invertible)
+        stage = choose_stage(run, options.stage, invertible, options.steps, options.solver)
         log.info("Using stage '%s'.", stage)
         generator = open_run(run.folder, stage, options.device, options.precision)
     elif options.stage is not None:
@@ -107,12 +107,3 @@ def _open(options: Using, invertible: bool) -> FlowModel:
     else:
         generator = open_pretrained(str(options.pretrained), options.device, options.precision)
     return generator.using(options.steps, options.solver)
-
-
-def _last_able(run: Run, options: Using, invertible: bool) -> str | None:
-    """The last stage that is a flow, or is distilled for just what is asked."""
-    for stage in reversed(run.finished()):
-        k = distilled_steps(run, stage)
-        if k is None or (not invertible and options.steps in (None, k) and options.solver in (None, "euler")):
-            return stage
-    return None

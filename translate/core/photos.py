@@ -81,7 +81,7 @@ def inside(frames: np.ndarray, box: Box, photo: Image.Image) -> np.ndarray:
 
 
 @dataclass(frozen=True)
-class Change:
+class LocalAffine:
     """A local affine map, `gain` × picture + `offset`, on values in [-1, 1]; (T, 1, H, W) and (T, 3, H, W).
 
     It can be enlarged to any size, and the photo then keeps its detail as far as the gain does.

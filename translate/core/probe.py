@@ -1,22 +1,28 @@
-"""A look at a sample of both image sets: whether they show aligned subjects, and which decoder suits them."""
+"""A probe of both image sets: what they show, and which pretrained encoder suits them."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from statistics import median_low
+from typing import Literal
 
 import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from shared.data.pixels.batches import in_batches
+from shared import processes
+from shared.data.datasets.image_sets import ImageSet
+from shared.data.images import UnreadableImage, read_image
+from shared.data.pixels.batches import in_batches, spread, thumbnails
 from shared.data.pixels.squares import load_pixels
 from shared.devices import autocast
 from shared.nets.token_encoder import EncoderConfig, TokenEncoder
-from translate.domains import thinned, thumbnails
 
-LOOKED_AT, FEWEST = 32, 6
+Content = Literal["small images", "aligned subjects", "whole scenes"]
+LOOKED_AT, FEWEST, SMALLEST = 32, 6, 128
 ALIGNED = 0.09
 """`alignment` is 0.13 to 0.26 in sets of faces, and 0.04 to 0.06 in sets of scenes or loose objects."""
 REPEATED = 0.15
@@ -26,8 +32,8 @@ SUITED = 0.75
 
 
 @dataclass(frozen=True)
-class Survey:
-    files: Sequence[Sequence[Path]]
+class DatasetProbe:
+    files: Sequence[list[Path]]
     """The training images of the source and of the target."""
     size: int
     config: EncoderConfig
@@ -36,7 +42,7 @@ class Survey:
 
     @cached_property
     def images(self) -> list[np.ndarray]:
-        return [load_pixels(thinned(side, self.count), self.size).array for side in self.files]
+        return [load_pixels(spread(side, self.count), self.size).array for side in self.files]
 
     @cached_property
     def tokens(self) -> list[Tensor]:
@@ -54,9 +60,28 @@ class Survey:
         return all(_kept(other, tokens) > SUITED * _kept(own, tokens) for tokens in self.tokens)
 
 
+def content_of(sets: Sequence[ImageSet], size: int, device: torch.device) -> Content:
+    """What `sets` hold, for a model of `size` at most."""
+    if min(size, *(typical_side(images.train) for images in sets)) < SMALLEST:
+        return "small images"
+    samples = [load_pixels(spread(images.train, LOOKED_AT), 256).array for images in sets]
+    return (
+        "aligned subjects" if processes.on_main(lambda: shows_subjects(samples, device)) else "whole scenes"
+    )
+
+
+def typical_side(files: list[Path]) -> int:
+    """The median of the shorter sides. A large JPEG may count as less, but as at least 256."""
+    sides = []
+    for path in spread(files, 9):
+        with suppress(UnreadableImage):  # named and counted when the pixels are loaded
+            sides.append(min(read_image(path, at_least=256).size))
+    return median_low(sides or [0])
+
+
 def shows_subjects(sets: Sequence[np.ndarray], device: torch.device) -> bool:
     """Whether all `sets` are of subjects in one framing, and not of scenes, even from fixed cameras."""
-    samples = [thinned(images, LOOKED_AT) for images in sets]
+    samples = [spread(images, LOOKED_AT) for images in sets]
     return all(
         len(images) >= FEWEST
         and repetition(images) < REPEATED

@@ -1,0 +1,46 @@
+"""Translation runs, the user's own and the bundled ones."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from shared.errors import UserError
+from shared.runs.folder import MANIFEST, Run
+from shared.runs.settings import plain
+from shared.stages.model import choose_stage
+from translate.core.record import Record
+from translate.names import KIND
+
+BUNDLED = Path(__file__).parents[1] / "models"
+
+
+def bundled_names() -> list[str]:
+    """Each bundled run, and its way back."""
+    names = [path.parent.name for path in BUNDLED.glob(f"*/{MANIFEST}")]
+    return sorted([*names, *map(_way_back, names)])
+
+
+def bundled_run(name: str) -> Run:
+    if (BUNDLED / name / MANIFEST).is_file():
+        return Run.open(BUNDLED / name, KIND)
+    run = Run.open(BUNDLED / _way_back(name), KIND)
+    return replace(run, config=run.config | plain(Record.of(run).turned_round()))
+
+
+def find_run(name: Run | Path | str) -> Run:
+    """A run's folder, or the name of a bundled model such as "cat2dog"."""
+    if isinstance(name, Run):
+        return name
+    if (Path(name) / MANIFEST).is_file():
+        return Run.open(name, KIND)
+    if str(name).lower() in bundled_names():
+        return bundled_run(str(name).lower())
+    raise UserError(f"{name} is not a run, nor one of the bundled models: {', '.join(bundled_names())}.")
+
+
+def default_stage(run: Run) -> str:
+    """The distilled stage, also where a flow was added after it, or else the last."""
+    return choose_stage(run, "distill" if "distill" in run.finished() else None)
+
+
+def _way_back(name: str) -> str:
+    return "2".join(name.split("2")[::-1])

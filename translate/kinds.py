@@ -1,0 +1,50 @@
+"""The kinds of translator, each named after the space in which its flow runs, and the choice of one."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+from shared.runs.folder import Run
+from translate.core.drawing import Drawing
+from translate.core.probe import Content
+from translate.core.recipe import Recipe
+from translate.core.record import Record
+from translate.core.training import Training
+from translate.names import Space
+from translate.pixels import recipes as pixel_recipes
+from translate.pixels.drawing import PixelDrawing
+from translate.pixels.stages import PixelTraining
+from translate.tokens import recipes as token_recipes
+from translate.tokens.drawing import TokenDrawing
+from translate.tokens.stages import TokenTraining
+
+
+@dataclass(frozen=True)
+class Kind:
+    presets: Mapping[str, Recipe]
+    training: type[Training]
+    drawing: type[Drawing]
+    suits: tuple[Content, ...]
+
+
+KINDS: dict[Space, Kind] = {
+    "tokens": Kind(token_recipes.PRESETS, TokenTraining, TokenDrawing, ("aligned subjects",)),
+    "pixels": Kind(
+        pixel_recipes.PRESETS,
+        PixelTraining,
+        PixelDrawing,
+        ("aligned subjects", "whole scenes", "small images"),
+    ),
+}
+"""In the order of preference."""
+
+
+def kind_of(run: Run) -> Kind:
+    return KINDS[Record.of(run).space]
+
+
+def choose_space(possible: Mapping[Space, Recipe], content: Callable[[], Content]) -> tuple[Space, str]:
+    """The best kind for the `content`, a `possible` one if any suits, and a clause that says why."""
+    if list(possible) == ["pixels"]:
+        return "pixels", "as its settings ask"
+    suited = [space for space, kind in KINDS.items() if content() in kind.suits]
+    return next((s for s in suited if s in possible), suited[0]), f"since it has {content()}"
