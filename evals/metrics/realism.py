@@ -5,9 +5,10 @@ from collections.abc import Callable
 import numpy as np
 
 from evals.metrics.coverage import precision_recall
-from evals.metrics.distributions import frechet, kid
 from evals.metrics.inception_score import inception_score
-from evals.metrics.networks import Inception, Judge
+from evals.metrics.networks import Inception
+from shared.metrics.distributions import frechet, gap_closed, kid
+from shared.metrics.judges import Judge
 
 
 def realism_scorer(
@@ -27,7 +28,7 @@ def realism_scorer(
         figures = {"frechet": frechet(features, real_features), "kid": kid(features, real_features)}
         figures |= {"precision": precision, "recall": recall}
         if gap is not None:
-            figures["gap_closed"] = 1 - figures["kid"] / gap if gap > 0 else np.nan
+            figures["gap_closed"] = gap_closed(figures["kid"], gap)
         if inception is not None and real_inception is not None:
             features, logits = inception.features_and_logits(images)
             figures |= {"fid": frechet(features, real_inception), "inception_score": inception_score(logits)}

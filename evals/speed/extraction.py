@@ -23,6 +23,7 @@ from shared.data.domain import Domain
 from shared.data.features.extraction import Arithmetic, Extractor
 from shared.data.inputs import read_sources
 from shared.devices import choose_device, has_bfloat16, has_int8
+from shared.host import configure_process
 from shared.nets.backbones import Backbone
 
 IMAGES = {"cpu": 320, "gpu": 4096, "quick": 8}
@@ -74,6 +75,7 @@ def _warm_time(extract: Callable[[Domain], np.ndarray], domain: Domain) -> tuple
 
 
 def _ours(backbone: Backbone, device: torch.device, arithmetic: Arithmetic, domain: Domain) -> np.ndarray:
+    configure_process()  # as our commands do
     return Extractor(backbone, choose_device(device), arithmetic)(domain, cache=False).matrix
 
 

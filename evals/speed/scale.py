@@ -16,6 +16,7 @@ from evals.speed.timing import in_new_process, timed
 from shared import seeds
 from shared.data.cache import cache_folder
 from shared.data.features.large_arrays import stacked
+from shared.host import configure_process
 
 DOMAINNET = (586_575, 2_048, 345)
 QUICK = (6_000, 128, 10)
@@ -51,6 +52,7 @@ def write_features(path: Path, rows: int, width: int, classes: int) -> None:
 
 
 def _adapt(folder: Path, device: str) -> dict[str, Any]:
+    configure_process()
     seconds, model = timed(
         run_adaptation, Settings(str(folder), target="target", out=folder / ".run", device=device)
     )

@@ -7,7 +7,6 @@ from pathlib import Path
 import pandas as pd
 
 from evals.metrics.identity import identity_scores, reidentification
-from evals.metrics.networks import Clip
 from evals.metrics.realism import realism_scorer
 from evals.records import open_records
 from evals.speed.eq20 import trainer_on_random_images
@@ -15,6 +14,7 @@ from evals.translation.samples import Samples, held_out
 from shared.data.cache import cache_key
 from shared.data.images import content_digest
 from shared.devices import choose_device
+from shared.metrics.judges import Clip
 from shared.runs.settings import plain
 from translate.domains import Origin
 from translate.model import Translator

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from evals.metrics.networks import PARTS, Clip, Dino, Inception, Parts
+from evals.metrics.networks import PARTS, Dino, Inception, Parts
 from evals.translation.baselines import baselines
 from evals.translation.options import Options
 from evals.translation.report import write_report
@@ -13,6 +13,7 @@ from evals.translation.samples import Samples, from_folders, held_out
 from evals.translation.scores import MetricNetworks, score
 from shared.devices import choose_device
 from shared.errors import UserError, require_positive
+from shared.metrics.judges import Clip
 from shared.nets.lpips import LPIPS, VGG
 from shared.runs.folder import MANIFEST, Run
 from shared.stages.origin import Origin

@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 from PIL import Image
 
-from evals.metrics.networks import Judge
 from evals.translation.samples import Samples
 from evals.translation.scores import nearest_training, rows_of
+from shared.metrics.judges import Judge
 from shared.reports.pages import write_page
 from shared.runs.atomic import write_json
 

@@ -7,11 +7,12 @@ import pandas as pd
 
 from evals.metrics.faces import Anatomy, background_error, pose_agreement
 from evals.metrics.identity import identity_scores, reidentification
-from evals.metrics.networks import Dino, Inception, Judge, Parts
+from evals.metrics.networks import Dino, Inception, Parts
 from evals.metrics.realism import realism_scorer
 from evals.translation.samples import Samples
 from shared import seeds
 from shared.data.pixels.batches import spread
+from shared.metrics.judges import Judge
 from shared.neighbours import nearest
 from shared.nets.lpips import LPIPS
 

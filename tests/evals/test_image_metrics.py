@@ -5,10 +5,10 @@ import torch
 from skimage import data, metrics
 from torchmetrics.image.kid import poly_mmd
 
-from evals.metrics.distributions import frechet, kid
 from evals.metrics.identity import identity_scores, reidentification
 from evals.metrics.networks import Dino, Inception
 from shared.errors import UserError
+from shared.metrics.distributions import frechet, kid
 from shared.nets.lpips import LPIPS
 
 RANDOM = np.random.default_rng(0)

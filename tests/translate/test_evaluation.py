@@ -1,12 +1,12 @@
 import json
 import shutil
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from PIL import Image, ImageDraw
 
 from evals.metrics.identity import identity_scores, reidentification
-from evals.metrics.networks import Clip
 from evals.metrics.realism import realism_scorer
 from evals.translation import __main__ as evaluation
 from evals.translation import ablation
@@ -14,11 +14,13 @@ from evals.translation.samples import from_folders, held_out
 from shared.cli import main
 from shared.data.pixels.squares import load_pixels, read_square, square
 from shared.errors import UserError
+from shared.metrics.judges import Clip
 from shared.runs.folder import Run
 from shared.runs.tensors import load_tensors, save_tensors
 from translate.domains import Origin, is_seen, record_seen
 from translate.model import Translator
 from translate.pipeline import train_translator
+from translate.verdict import verdict
 
 
 def command(*words):
@@ -134,3 +136,16 @@ def test_the_bundled_model_makes_dogs_that_keep_their_cats(kit):
     assert realism_scorer(dogs, Clip(translator.model.device), inputs=cats)(outputs)["gap_closed"] >= 0.65
     assert identity_scores(cats, outputs)["psnr"] >= 16.3
     assert reidentification(cats, outputs) >= 95
+
+
+@pytest.mark.parametrize(("becomes", "said"), [(0, "The result is weak"), (1, "It closes")])
+def test_the_verdict_tells_a_translation_from_none(tiny, photos, tmp_path, monkeypatch, becomes, said):
+    for number, path in enumerate(photos[1].iterdir()):
+        Image.effect_mandelbrot((30, 30), (-2 + number / 20, -1, 1, 1), 20).save(path)
+    origin = Origin(None, *map(str, photos))
+    run = train_translator(origin, tiny.with_flags(eq20=0.0), tmp_path / "run", stages=["flow"], steps=1)
+    results = iter(load_pixels(origin.open()[becomes].held_out, 256).array)
+    monkeypatch.setattr(Translator, "regardless", lambda *_: SimpleNamespace(image=next(results)))
+    _, unchanged, translated, words = verdict(run).splitlines()
+    assert unchanged.split()[-2:] == ["0.00", "1.00"] and words.startswith(said)
+    assert (translated.split()[-2:] == ["0.00", "1.00"]) == (not becomes)

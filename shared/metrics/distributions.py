@@ -11,6 +11,11 @@ def kid(first: np.ndarray, second: np.ndarray) -> float:
     return float(_mean_within(a) + _mean_within(b) - 2 * _kernel_sum(a, b) / (len(a) * len(b)))
 
 
+def gap_closed(after: float, before: float) -> float:
+    """The share of the distance to real images that translating takes away. NaN if there was none."""
+    return 1 - after / before if before > 0 else np.nan
+
+
 def _kernel_sum(a: np.ndarray, b: np.ndarray) -> float:
     return sum(((a[i : i + _BLOCK] @ b.T / a.shape[1] + 1) ** 3).sum() for i in range(0, len(a), _BLOCK))
 

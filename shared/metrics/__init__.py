@@ -1,0 +1,1 @@
+"""The measures that training reports as well as the benchmarks."""
