@@ -79,8 +79,10 @@ class TokenDecoder(nn.Module):
 
 
 def crops(maps: Tensor, corners: Tensor, side: int) -> Tensor:
-    cells = zip(maps.permute(0, 2, 3, 1), corners.tolist(), strict=True)
-    return torch.stack([cell[y : y + side, x : x + side] for cell, (y, x) in cells]).permute(0, 3, 1, 2)
+    """The squares that begin at `corners` (B, 2). Indexing, unlike slicing, compiles as one graph."""
+    rows, columns = (corners.to(maps.device)[..., None] + torch.arange(side, device=maps.device)).unbind(1)
+    items = torch.arange(len(maps), device=maps.device)[:, None, None]
+    return maps.permute(0, 2, 3, 1)[items, rows[:, :, None], columns[:, None]].permute(0, 3, 1, 2)
 
 
 def _doubled(image: Tensor) -> Tensor:

@@ -59,7 +59,13 @@ class Runner:
         for stage in self.pending(stages):
             self._declare(stage)
             started = time.monotonic()
-            self._train(stage)
+            try:
+                self._train(stage, self.compile and can_compile(self.device))
+            except RuntimeError as error:
+                if not type(error).__module__.startswith(("torch._dynamo", "torch._inductor")):
+                    raise
+                log.warning(f"torch.compile failed, so {stage.name} goes on without it: {error!s:.200}")
+                self._train(stage, False)
             log.info(f"Finished {stage.name} in {in_words(time.monotonic() - started)}.")
 
     def pending(self, stages: Sequence[Stage]) -> list[Stage]:
@@ -90,14 +96,14 @@ class Runner:
         }
         run.declare(stage.name, stage.settings, record)
 
-    def _train(self, stage: Stage) -> None:
+    def _train(self, stage: Stage, compiled: bool) -> None:
         run, seed = self.run, self.run.config["seed"]
         parent = load_network(run.weights(stage.parent), self.device) if stage.parent else None
         with seeds.seeded(seed, "weights"):
             task = stage.task(parent, partial(self._pairs, stage))
         network = task.model
         if stage.schedule is not None:
-            if self.compile and can_compile(self.device):
+            if compiled:
                 network.compile()  # in place: names in checkpoints stay, and the average is a plain copy
             network = train(
                 task,

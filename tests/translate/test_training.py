@@ -1,4 +1,5 @@
 import json
+from functools import partialmethod
 
 import pytest
 import torch
@@ -62,6 +63,21 @@ def test_a_crash_in_every_stage_ends_in_the_same_weights(tiny, photos, tmp_path,
     for stage in STAGES:
         assert resumed.weights(stage).read_bytes() == whole.weights(stage).read_bytes()
     assert (resumed.folder / "gallery.html").read_text() == (whole.folder / "gallery.html").read_text()
+
+
+def test_a_failed_compilation_goes_on_uncompiled(tiny, photos, tmp_path, monkeypatch, caplog):
+    def go(name):
+        return train_translator(
+            origin(photos), tiny.with_flags(eq20=0.0), tmp_path / name, stages=["flow"], steps=2
+        )
+
+    plain = go("plain")
+    monkeypatch.setattr("shared.stages.runner.can_compile", lambda device: True)
+    monkeypatch.setattr(
+        torch.nn.Module, "compile", partialmethod(torch.nn.Module.compile, backend=lambda *_: 1 / 0)
+    )
+    assert go("failed").weights("flow").read_bytes() == plain.weights("flow").read_bytes()
+    assert "goes on without it" in caplog.text
 
 
 def test_a_resumed_stage_expects_only_the_steps_that_are_left(tiny, photos, tmp_path, monkeypatch, capsys):

@@ -32,9 +32,12 @@ class Views:
         return len(self.pixels.files) * (1 + self.mirror)
 
     def images(self, views: Tensor) -> Tensor:
-        array = self.pixels.array
-        rows = (divmod(view, len(array)) for view in views.tolist())
-        return to_tensor(np.stack([array[row, :, :: -1 if mirrored else 1] for mirrored, row in rows]))
+        return to_tensor(np.stack([self.array(view) for view in views.tolist()]))
+
+    def array(self, view: int) -> np.ndarray:
+        """uint8 (size, size, 3), and not yet read from disk."""
+        mirrored, row = divmod(view, len(self.pixels.array))
+        return self.pixels.array[row, :, :: -1 if mirrored else 1]
 
     @cached_property
     def codes(self) -> Tensor:

@@ -4,16 +4,18 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from shared import seeds
 from shared.choices import Precision
+from shared.data.pixels.batches import to_tensor
 from shared.devices import autocast, uses_bfloat16
 from shared.nets.codes import colours
 from shared.nets.discriminator import FeatureNetwork, ProjectedDiscriminator
-from shared.nets.token_decoder import TokenDecoder, crops
+from shared.nets.token_decoder import TokenDecoder
 from shared.training.task import Task
 from translate.core.views import Views
 
@@ -69,13 +71,15 @@ class Reconstruction(Task):
             if count
         ]
         codes = torch.cat([side.codes[views] for side, views in chosen]).float()
-        images = torch.cat([side.images(views) for side, views in chosen])
+        images = [side.array(view) for side, views in chosen for view in views.tolist()]
         levels = self.config.noise * torch.rand(size, 1, 1, 1, generator=generator)
         noise = levels * torch.randn(codes.shape, generator=generator)
         colours(noise).div_(2)
         side = round(self.grid * self.config.crop ** float(torch.rand((), generator=generator)))
         corners = torch.randint(self.grid - side + 1, (size, 2), generator=generator)
-        return codes + noise, corners, crops(images, corners * self.cell, side * self.cell)
+        places, length = (corners * self.cell).tolist(), side * self.cell
+        real = [image[y : y + length, x : x + length] for image, (y, x) in zip(images, places, strict=True)]
+        return codes + noise, corners, to_tensor(np.stack(real))
 
     def _counts(self, size: int, generator: torch.Generator) -> tuple[int, int]:
         """How many of a batch's rows, which come in this order, are of the source and of the target."""
