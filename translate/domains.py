@@ -30,11 +30,16 @@ def domains_of(
     return (target, source) if Record.of(run).turned and moved is None else (source, target)
 
 
+def knows_its_images(run: Run) -> bool:
+    """A packed run does not."""
+    return (run.folder / SEEN).is_file()
+
+
 def record_seen(run: Run, *sets: np.ndarray, inherited: Iterable[Run] = ()) -> None:
     """Note the images of `sets`, and those of the runs whose weights this one takes over."""
     colours, bits = (np.concatenate(parts) for parts in zip(*map(_fingerprints, sets), strict=True))
     rows = [np.hstack([colours, np.packbits(bits, axis=1)])]
-    for stored in (load_tensors(other.folder / SEEN)[0] for other in inherited):
+    for stored in (load_tensors(other.folder / SEEN)[0] for other in inherited if knows_its_images(other)):
         if "hashes" in stored:
             rows.append(np.hstack([stored["fingerprints"], stored["hashes"]]))
     parts = torch.from_numpy(np.unique(np.concatenate(rows), axis=0)).split(colours.shape[1], dim=1)

@@ -20,6 +20,7 @@ from shared.stages.origin import Origin
 from translate.core.probe import shows_subjects
 from translate.core.record import Record
 from translate.core.runs import BUNDLED, find_run
+from translate.domains import knows_its_images
 from translate.model import Translator
 
 
@@ -85,6 +86,10 @@ def _notes(run: Run | None, samples: Samples, used: set[str]) -> list[str]:
     if run is not None and found < (trained := Record.of(run).target.images):
         notes.append(
             f"Only {found:,} of the run's {trained:,} target images were found to check copying against."
+        )
+    if run is not None and not knows_its_images(run):
+        notes.append(
+            "A packed run has no record of its images, so the held-out ones were not checked against them."
         )
     if PARTS in used:
         notes.append(f"The model was trained against {PARTS}, on which anatomy and pose are measured.")

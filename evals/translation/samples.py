@@ -15,7 +15,7 @@ from shared.errors import UserError
 from shared.messages import progress
 from shared.runs.folder import Run
 from translate.core.record import Record
-from translate.domains import Origin, domains_of, is_seen
+from translate.domains import Origin, domains_of, is_seen, knows_its_images
 from translate.model import Translator
 
 _MOST_TRAINING = 30_000
@@ -60,7 +60,9 @@ def held_out(
     for images in domains_of(run, data_root, moved):
         files = spread(images.held_out, limit), spread(images.train, run.config.get("images", _MOST_TRAINING))
         pixels, training = (load_pixels(part, Record.of(run).size) for part in files)
-        known, seen = (is_seen(part.array, run, training.array) for part in (pixels, training))
+        known, seen = np.zeros(len(pixels.files), bool), np.ones(len(training.files), bool)
+        if knows_its_images(run):
+            known, seen = (is_seen(part.array, run, training.array) for part in (pixels, training))
         if known.all():
             raise UserError(f"Every held-out image of {images.name} is also a training image.")
         copies = [Skipped(str(pixels.files[row]), "also a training image") for row in np.flatnonzero(known)]

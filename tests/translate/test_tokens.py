@@ -1,9 +1,11 @@
 """Training on patch tokens, with a very small recipe."""
 
+import errno
 import shutil
 from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -21,6 +23,7 @@ from shared.stages.model import open_codec, open_model
 from shared.training.trainer import Trainer
 from translate import pack, train
 from translate.core.probe import DatasetProbe, content_of, shows_subjects
+from translate.core.record import Record
 from translate.core.runs import find_run
 from translate.domains import Origin, is_seen
 from translate.kinds import choose_space
@@ -57,7 +60,15 @@ def test_one_command_trains_every_stage_and_says_that_it_is_a_trial(tiny, photos
 
     main(pack.Options, pack.run, [str(run.folder), "--out", str(tmp_path / "packed")])
     main(pack.Options, pack.run, [str(tmp_path / "packed"), "--out", str(tmp_path / "int8"), "--int8"])
-    assert not any(str(tmp_path).encode() in path.read_bytes() for path in (tmp_path / "packed").iterdir())
+    private = (
+        str(tmp_path),
+        photos[0].name,
+        f'"{photos[1].name}"',
+        run.config["source"]["content"],
+        "fingerprints",
+    )
+    for path in (tmp_path / "packed").iterdir():
+        assert not any(word.encode() in path.read_bytes() for word in private)
     given = np.asarray(Image.open(photos[0] / "5.png"))
     whole, *packed = (
         Translator.open(tmp_path / n)(given, box=(0, 0, len(given), len(given)), crop=True).image
@@ -169,9 +180,23 @@ def test_a_stored_run_still_gives_its_result(name):
     )
 
 
-def test_a_bundled_way_back_is_packed_as_that(tmp_path):
-    main(pack.Options, pack.run, ["dog2cat", "--out", str(tmp_path)])
-    assert Run.open(tmp_path).config == find_run("dog2cat").config != find_run("cat2dog").config
+def test_a_pack_keeps_its_direction_and_borrowed_terms_and_survives_a_full_disk(
+    tmp_path, monkeypatch, capsys
+):
+    borrower = shutil.copytree(
+        find_run("cat2dog").folder, tmp_path / "mine", ignore=shutil.ignore_patterns("LIC*")
+    )
+    words = [str(borrower), "--out", str(tmp_path / "packed"), "--names", "a", "b"]
+    with monkeypatch.context() as patch, pytest.raises(SystemExit):
+        patch.setattr("shutil.copyfile", Mock(side_effect=OSError(errno.ENOSPC, "full")))
+        main(pack.Options, pack.run, words)
+    assert "no room left" in capsys.readouterr().err
+    main(pack.Options, pack.run, words)
+    assert "CC BY-NC" in (tmp_path / "packed/LICENSE.txt").read_text()
+    assert Record.of(Run.open(tmp_path / "packed")).target.name == "b"
+    main(pack.Options, pack.run, ["dog2cat", "--out", str(tmp_path / "back")])
+    record = Record.of(Run.open(tmp_path / "back"))
+    assert (record.source.name, record.turned) == ("dog", True)
 
 
 @pytest.mark.parametrize("coupling", ["plan", "minibatch", "independent"])
@@ -199,6 +224,12 @@ def test_a_crop_is_drawn_as_in_the_whole_picture():
     decoder, codes = TokenDecoder(DecoderConfig(8, (8, 8), 1)).eval(), torch.randn(1, 8, 10, 10)
     crop = decoder(codes, torch.tensor([[3, 1]]), 6)
     torch.testing.assert_close(crop[..., 8:-8, 8:-8], decoder(codes)[..., 20:28, 12:20])
+
+
+def test_drawing_crops_compiles_as_one_graph():
+    decoder, codes = TokenDecoder(DecoderConfig(8, (8, 8), 1)).eval(), torch.randn(2, 8, 10, 10)
+    given = codes, torch.tensor([[3, 1], [0, 4]]), 6
+    assert torch.equal(torch.compile(decoder, fullgraph=True, backend="eager")(*given), decoder(*given))
 
 
 def test_start_noise_is_normal_differs_between_pictures_and_survives_small_changes():

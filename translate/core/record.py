@@ -13,8 +13,8 @@ class Side:
 
     name: str
     images: int
-    content: str
-    """A digest of its training images."""
+    content: str = ""
+    """A digest of its training images. A packed run has none."""
 
 
 @dataclass(frozen=True)

@@ -6,11 +6,13 @@ from pathlib import Path
 from shared.errors import UserError
 from shared.runs.folder import MANIFEST, Run
 from shared.runs.settings import plain
+from shared.runs.tensors import stored_checksum
 from shared.stages.model import choose_stage
 from translate.core.record import Record
 from translate.names import KIND
 
 BUNDLED = Path(__file__).parents[1] / "models"
+LICENCE = "LICENSE.txt"
 
 
 def bundled_names() -> list[str]:
@@ -40,6 +42,15 @@ def find_run(name: Run | Path | str) -> Run:
 def default_stage(run: Run) -> str:
     """The distilled stage, also where a flow was added after it, or else the last."""
     return choose_stage(run, "distill" if "distill" in run.finished() else None)
+
+
+def licence_of(run: Run) -> Path | None:
+    """The run's own terms, or those of the bundled model whose encoder and decoder it has taken over."""
+    if (run.folder / LICENCE).is_file():
+        return run.folder / LICENCE
+    taken = run.stages.get("encoder", {}).get("taken")
+    encoders = BUNDLED.glob("*/encoder.safetensors") if taken else ()
+    return next((path.with_name(LICENCE) for path in encoders if stored_checksum(path) == taken), None)
 
 
 def _way_back(name: str) -> str:
