@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 from tyro.conf import Positional
 
@@ -14,14 +15,16 @@ from translate.names import parse_box
 
 @dataclass(frozen=True)
 class Options:
-    """Translate images. Each gives one PNG of its own size, with its subject or its whole scene changed."""
+    """Translate images. Each keeps its size, and has its subject or its whole scene changed."""
 
     run: Positional[str]
-    """A run's folder, or a bundled model between two of cat, dog and wild, such as cat2dog."""
+    """A run's folder, or a bundled model such as cat2dog or horse2zebra."""
     inputs: Positional[tuple[Path, ...]]
     """Images, and folders of images."""
     out: Path = Path("out")
     """The folder to write to."""
+    format: Literal["png", "jpg"] = "png"
+    """png keeps every value that is not changed. jpg is several times smaller."""
     strength: float = 1.0
     """How much of the way to go, from 0 to 1."""
     seed: int = 0
@@ -67,6 +70,7 @@ def run(options: Options) -> None:
         reverse=options.reverse,
         trajectory=options.trajectory,
         sheet=options.sheet,
+        jpeg=options.format == "jpg",
         seed=options.seed,
         strength=options.strength,
         box=box,

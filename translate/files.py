@@ -10,20 +10,24 @@ from PIL import Image, ImageOps
 
 from shared.choices import Solver
 from shared.data.cache import cache_key
+from shared.data.decoding.stored import Stored
 from shared.data.images import (
+    IMAGE_SUFFIXES,
+    VIDEO_SUFFIXES,
     Skipped,
     UnreadableImage,
     content_digest,
     find_images,
     printable,
-    read_image,
+    read_photo,
     report_skipped,
 )
 from shared.errors import UserError
 from shared.messages import progress
-from shared.reports.outputs import Outputs, made_from
+from shared.reports.encoding import made_from
+from shared.reports.outputs import Outputs
 from shared.reports.pictures import image_grid
-from translate.model import NoSubject, Translator
+from translate.model import EmptyBox, NoSubject, Translator
 
 TRAJECTORIES = "trajectories"
 ON_SHEET = 48
@@ -48,9 +52,10 @@ def translate_files(
     reverse: bool = False,
     trajectory: bool = False,
     sheet: bool = False,
+    jpeg: bool = False,
     **options: Any,
 ) -> Outcome:
-    """Write one PNG under `out` for each image among `inputs` or below them. `options` go to `translator`.
+    """Write a picture under `out` for each image among `inputs` or below them. `options` go to `translator`.
 
     `cat.jpg` gives `cat.png`. A file is replaced only if it is an earlier output of the same input, model
     and settings; otherwise the name becomes `cat.jpg.png`, then `cat.jpg-2.png`.
@@ -62,22 +67,25 @@ def translate_files(
     way = translator.digest, steps, solver, reverse, sorted(options.items())
     for path, name in progress(names.items(), "Translating", unit="image"):
         try:
-            photo, key = read_image(path), cache_key(content_digest(path), *way)
+            (photo, stored), key = read_photo(path), cache_key(content_digest(path), *way)
             result = translator(photo, steps, solver, reverse=reverse, trajectory=trajectory, **options)
         except UnreadableImage as error:
             outcome.skipped.append(error.skipped)
             continue
-        except NoSubject as error:
+        except (NoSubject, EmptyBox) as error:
             outcome.skipped.append(Skipped(printable(path), str(error).rstrip(".")))
             continue
-        image = Image.fromarray(result.image)
-        written = outputs.write(image, out / name.with_suffix(""), key, path.suffix, compress_level=1)
+        stored = (
+            Stored(result.image) if options.get("crop") else stored.changed(np.asarray(photo), result.image)
+        )
+        written = outputs.write_stored(stored, out / name.with_suffix(""), key, path.suffix, jpeg)
         outcome.written[path] = written
         if trajectory:
             _write_trajectory(result.frames, out / TRAJECTORIES / written.relative_to(out), key, outputs)
         if sheet and len(shown) < ON_SHEET:
+            after = Image.fromarray(result.image)
             before = Image.fromarray(result.frames[0]) if options.get("crop") else photo
-            shown.append([np.asarray(ImageOps.pad(i, _SHEET_CELL, color="white")) for i in (before, image)])
+            shown.append([np.asarray(ImageOps.pad(i, _SHEET_CELL, color="white")) for i in (before, after)])
             keys.append(key)
     if not outcome.written:
         cause = "".join(f" ({entry.item}: {entry.reason})" for entry in outcome.skipped[:1])
@@ -90,7 +98,7 @@ def translate_files(
 
 def _named_images(given: Path) -> dict[Path, Path]:
     """Each image with its name in the output folder. Earlier outputs among a folder's are left out."""
-    files = find_images(given)
+    files = find_images(given, IMAGE_SUFFIXES | VIDEO_SUFFIXES)  # so that videos are named
     if not given.is_dir():
         return {path: Path(path.name) for path in files}
     return {path: path.relative_to(given) for path in [f for f in files if not made_from(f)] or files}

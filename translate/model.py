@@ -30,6 +30,10 @@ FRAMES = 20
 """The steps in which a trajectory is shown, where the solver's own are too few or too many."""
 
 
+class EmptyBox(UserError):
+    """A box misses the picture."""
+
+
 @dataclass(frozen=True)
 class Translator:
     """One stage of a run. Images go through one at a time, so no result depends on another."""
@@ -124,7 +128,7 @@ class Translator:
 def _checked(box: Box, photo: Image.Image) -> Box:
     seen = box.within(photo)
     if not (np.isfinite(box).all() and min(seen.width, seen.height) >= 4):
-        raise UserError(
+        raise EmptyBox(
             f"`box` is left, top, right and bottom in pixels, and {' '.join(f'{side:g}' for side in box)} "
             f"holds next to nothing of a picture of {photo.width} × {photo.height}."
         )

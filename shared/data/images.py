@@ -6,16 +6,18 @@ import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeVar
+from typing import BinaryIO, TypeVar
 
 import numpy as np
 from PIL import Image, UnidentifiedImageError
 
 from shared.data.decoding import Unsupported
 from shared.data.decoding.appearance import as_shown
-from shared.data.decoding.formats import FORMATS, MAX_PIXELS, decoded, from_samples, is_deep
+from shared.data.decoding.formats import FORMATS, MAX_PIXELS, decoded, frame_count, from_samples, is_deep
+from shared.data.decoding.stored import Stored
 from shared.errors import UserError
 from shared.messages import log, progress
 
@@ -23,11 +25,14 @@ MAX_BYTES = 2**30
 _KEPT_WHOLE = 2**24
 """The pixels up to which an image is not reduced after decoding."""
 
-_READABLE = ".jpg .jpeg .jpe .jfif .png .webp .bmp .tif .tiff .gif .avif .ppm .pgm .pbm .jp2"
-_OTHER_FORMATS = ".heic .heif .hif .jxl .jxr .svg .eps .psd .xcf .ico .tga .pcx .exr .hdr .dcm .wmf .emf"
+_READABLE = ".jpg .jpeg .jpe .jfif .png .webp .bmp .tif .tiff .gif .avif .ppm .pgm .pbm .jp2 .heic .heif .hif"
+_OTHER_FORMATS = ".jxl .jxr .svg .eps .psd .xcf .ico .tga .pcx .exr .hdr .dcm .wmf .emf"
 # Most of these are TIFF files whose first page is a thumbnail, so they are refused by name.
 _CAMERA_RAW = ".raw .dng .cr2 .cr3 .crw .nef .nrw .arw .raf .orf .rw2 .pef .srw .3fr .iiq .x3f"
 IMAGE_SUFFIXES = frozenset(f"{_READABLE} {_OTHER_FORMATS} {_CAMERA_RAW}".split())
+VIDEO_SUFFIXES = frozenset(
+    [".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm", ".wmv", ".mpg", ".mpeg", ".3gp", ".mts"]
+)
 _SYSTEM_NAMES = frozenset({"__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information"})
 S = TypeVar("S")
 T = TypeVar("T")
@@ -57,14 +62,31 @@ def read_image(path: str | Path, at_least: int | None = None) -> Image.Image:
     With ``at_least``, a JPEG or a very large image may come back reduced, as long as both sides
     keep that many pixels.
     """
-    path = Path(path)
+    with _opened(Path(path)) as file, decoded(file, at_least) as image:
+        wanted = math.ceil(math.sqrt(image.width * image.height / _KEPT_WHOLE))
+        allowed = min(image.size) // at_least if at_least else 1
+        return to_rgb(image, max(1, min(wanted, allowed)))
+
+
+def read_photo(path: Path) -> tuple[Image.Image, Stored]:
+    """What ``read_image`` gives, and the file's own values. An animation is refused, not cut."""
+    with _opened(path) as file:
+        if (frames := frame_count(file)) > 1:
+            raise Unsupported(f"it holds {frames} frames; save each one as a picture")
+        file.seek(0)
+        with decoded(file, None) as image:
+            image = from_samples(np.asarray(image), image) if is_deep(image) else image
+            return as_shown(image), Stored.of(image)
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[BinaryIO]:
+    """Whatever goes wrong in decoding the file becomes an ``UnreadableImage``."""
     _check_file(path)
     try:
         # From a path, Pillow maps an uncompressed TIFF with its sides swapped if it is rotated.
-        with path.open("rb") as file, decoded(file, at_least) as image:
-            wanted = math.ceil(math.sqrt(image.width * image.height / _KEPT_WHOLE))
-            allowed = min(image.size) // at_least if at_least else 1
-            return to_rgb(image, max(1, min(wanted, allowed)))
+        with path.open("rb") as file:
+            yield file
     except Image.DecompressionBombError as error:
         raise UnreadableImage(path, f"over the limit of {MAX_PIXELS:,} pixels") from error
     except Unsupported as error:
@@ -103,18 +125,18 @@ def content_digests(files: Sequence[Path]) -> tuple[dict[int, str], dict[int, st
     return digests, reasons
 
 
-def find_images(folder: str | Path) -> list[Path]:
+def find_images(folder: str | Path, suffixes: frozenset[str] = IMAGE_SUFFIXES) -> list[Path]:
     """Every image below ``folder``, in a fixed order, following links; a file yields itself.
 
     Hidden and system files and other non-images are ignored. Images that cannot be decoded, such
-    as HEIC, and broken links are listed, so that reading them names them. Raises if there is no image.
+    as SVG, and broken links are listed, so that reading them names them. Raises if there is no image.
     """
     folder = Path(folder)
     if folder.is_file():
         return [folder]
     if not folder.is_dir():
         raise UserError(f"{folder} does not exist.")
-    found = list(_walk(folder, frozenset()))
+    found = list(_walk(folder, suffixes, frozenset()))
     if not found:
         raise UserError(f"There are no images in {folder}.")
     return found
@@ -144,6 +166,8 @@ def _check_file(path: Path) -> None:
         raise UnreadableImage(path, "the file is missing")
     if path.suffix.lower() in _CAMERA_RAW.split():
         raise _not_supported(path)
+    if path.suffix.lower() in VIDEO_SUFFIXES:
+        raise UnreadableImage(path, "it is a video; save each frame as a picture")
     if not os.access(path, os.R_OK):
         raise UnreadableImage(path, "permission denied")
     if path.stat().st_size > MAX_BYTES:
@@ -162,7 +186,7 @@ def _entries(folder: Path) -> list[os.DirEntry[str]]:
     return [e for e in entries if not e.name.startswith(".") and e.name not in _SYSTEM_NAMES]
 
 
-def _walk(folder: Path, above: frozenset[Path]) -> Iterator[Path]:
+def _walk(folder: Path, suffixes: frozenset[str], above: frozenset[Path]) -> Iterator[Path]:
     real = folder.resolve()
     if real in above:  # A link back up the tree.
         return
@@ -170,8 +194,8 @@ def _walk(folder: Path, above: frozenset[Path]) -> Iterator[Path]:
     for entry in _entries(folder):
         path = folder / entry.name
         if os.path.isdir(path):
-            yield from _walk(path, above)
-        elif path.suffix.lower() in IMAGE_SUFFIXES or not path.exists() or _has_image_header(path):
+            yield from _walk(path, suffixes, above)
+        elif path.suffix.lower() in suffixes or not path.exists() or _has_image_header(path):
             yield path
 
 

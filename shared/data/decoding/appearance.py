@@ -46,10 +46,16 @@ def orientation(image: Image.Image) -> int:
         return 1
 
 
+def upright(samples: np.ndarray, image: Image.Image) -> np.ndarray:
+    """A view of ``samples`` (H, W, bands), turned as ``image`` is when it is shown."""
+    turn = orientation(image)
+    samples = samples[:: -1 if turn in _LAST_ROW_COMES_FIRST else 1, :: -1 if turn in (2, 3, 7, 8) else 1]
+    return samples.swapaxes(0, 1) if turn in _ROWS_BECOME_COLUMNS else samples
+
+
 def _in_srgb(image: Image.Image) -> Image.Image:
     space = {"CMYK": "CMYK", "L": "L", "LA": "L"}.get(image.mode, "RGB")
-    profile = image.info.get("icc_profile")
-    transform = _transform(profile, space) if isinstance(profile, bytes) else None
+    transform = to_srgb(image.info.get("icc_profile"), space)
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     if transform is not None:
@@ -58,8 +64,10 @@ def _in_srgb(image: Image.Image) -> Image.Image:
 
 
 @lru_cache(16)
-def _transform(profile: bytes, space: str) -> ImageCms.ImageCmsTransform | None:
+def to_srgb(profile: object, space: str) -> ImageCms.ImageCmsTransform | None:
     """None for a profile that is damaged, is for other channels, or is one of sRGB's many copies."""
+    if not isinstance(profile, bytes):
+        return None
     try:
         transform = ImageCms.buildTransform(io.BytesIO(profile), ImageCms.createProfile("sRGB"), space, "RGB")
     except ImageCms.PyCMSError:

@@ -20,13 +20,13 @@ _OVERSHOOT = 0.05
 _PIXELS_AT_ONCE = 2**20
 
 
-def to_eight_bits(samples: np.ndarray, no_data: float | None = None) -> np.ndarray:
-    """(H, W, bands) of any real type -> uint8, with one linear window for all bands.
+def to_eight_bits(samples: np.ndarray, no_data: float | None = None) -> tuple[np.ndarray, float]:
+    """(H, W, bands) of any real type -> uint8, with one linear window for all bands, and one level's width.
 
     NaN and ``no_data`` are black.
     """
     if samples.dtype == np.uint8:
-        return samples
+        return samples, 1.0
     black, white = _window(samples, no_data)
     result = np.empty(samples.shape, np.uint8)
     rows = max(1, _PIXELS_AT_ONCE // samples.shape[1])
@@ -34,7 +34,7 @@ def to_eight_bits(samples: np.ndarray, no_data: float | None = None) -> np.ndarr
         part = samples[top : top + rows]
         scaled = (part.astype(float).clip(black, white) - black) * (255 / (white - black))
         result[top : top + rows] = np.where(np.isnan(scaled) | (part == no_data), 0, scaled).round()
-    return result
+    return result, (white - black) / 255
 
 
 def _window(samples: np.ndarray, no_data: float | None) -> tuple[float, float]:

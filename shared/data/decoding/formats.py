@@ -7,6 +7,7 @@ from contextlib import closing, contextmanager
 from typing import Any, BinaryIO
 
 import numpy as np
+import pillow_heif
 from PIL import ExifTags, Image, PngImagePlugin, TiffImagePlugin
 
 from shared.data.decoding import Unsupported
@@ -16,8 +17,11 @@ from shared.data.decoding.depth import to_eight_bits
 
 MAX_PIXELS = 250_000_000
 # Named one by one because some of Pillow's other decoders start an external program.
-FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF", "GIF", "AVIF", "PPM", "JPEG2000")
+FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF", "GIF", "AVIF", "PPM", "JPEG2000", "HEIF")
+DEEP = "deep samples"
+"""The entry of ``info`` in which a reduced image has the file's own samples, and the width of one level."""
 
+pillow_heif.register_heif_opener()
 # Pillow refuses, from the header alone, an image of more than twice its own limit.
 Image.MAX_IMAGE_PIXELS = MAX_PIXELS // 2
 PngImagePlugin.MAX_TEXT_CHUNK = PngImagePlugin.MAX_TEXT_MEMORY  # Editors leave megabytes of XMP.
@@ -28,7 +32,7 @@ for _library in ("tifffile", "imagecodecs"):
 
 _BYTES_PER_PIXEL = 8
 """The decoded image and its RGB copy. Some decoders hold more:"""
-_COSTLY = {"WEBP": 20, "AVIF": 20, "JPEG2000": 28}
+_COSTLY = {"WEBP": 20, "AVIF": 20, "HEIF": 20, "JPEG2000": 28}
 _WHITE_IS_ZERO, _BLACK_IS_ZERO, _RGB = 0, 1, 2
 _PREMULTIPLIED, _ALPHA = 1, 2
 _GDAL_NO_DATA = 42113
@@ -66,6 +70,17 @@ def decoded(file: BinaryIO, at_least: int | None) -> Iterator[Image.Image]:
             yield image
 
 
+def frame_count(file: BinaryIO) -> int:
+    """The pictures of an animation or a stack. Previews, and the depth maps of phones, do not count."""
+    is_tiff = file.read(4).startswith(tuple(TiffImagePlugin.PREFIXES))
+    file.seek(0)
+    if is_tiff:
+        pages = _first_page(file).parent.pages
+        return sum(page.shape == pages.first.shape for page in pages)
+    image = Image.open(file, formats=FORMATS)
+    return 1 if image.format in ("MPO", "HEIF") else getattr(image, "n_frames", 1)
+
+
 def is_deep(image: Image.Image) -> bool:
     """Whether Pillow holds more than 8 bits a sample, which its own conversions would clip."""
     return image.mode.startswith(("I", "F"))
@@ -78,8 +93,12 @@ def from_samples(samples: np.ndarray, original: Image.Image) -> Image.Image:
     alpha = _coverage(samples[..., bands], 65535) if samples.shape[2] > bands else None
     if alpha is None and "transparency" in original.info:
         alpha = (samples != original.info["transparency"]).any(axis=2) * np.uint8(255)
-    colours = to_eight_bits(samples[..., :bands])
-    return _image(colours, alpha, original.info.get("icc_profile"), orientation(original))
+    colours, level = to_eight_bits(samples[..., :bands])
+    image = _image(colours, alpha, original.info.get("icc_profile"), orientation(original))
+    if alpha is not None and samples.shape[2] == bands:
+        samples = np.dstack([samples, alpha * np.uint16(257)])
+    image.info[DEEP] = samples, level
+    return image
 
 
 def _first_page(file: BinaryIO) -> Any:
@@ -103,7 +122,7 @@ def _read_page(page: Any) -> Image.Image:
         raise Unsupported("its samples are not real numbers of a usual type; save their magnitude as floats")
     planes = page.asarray(squeeze=False, maxworkers=1)[:, 0]  # (separate bands, H, W, interleaved bands)
     samples = planes[0] if len(planes) == 1 else planes[..., 0].transpose(1, 2, 0)
-    colours = to_eight_bits(samples[..., :bands], page.nodata if _GDAL_NO_DATA in page.tags else None)
+    colours, level = to_eight_bits(samples[..., :bands], page.nodata if _GDAL_NO_DATA in page.tags else None)
     if page.photometric == _WHITE_IS_ZERO:
         colours = 255 - colours
 
@@ -116,7 +135,10 @@ def _read_page(page: Any) -> Image.Image:
             alpha = None
         elif extra[0] == _PREMULTIPLIED:
             colours, alpha = np.minimum(colours, alpha[..., None]) + (255 - alpha[..., None]), None
-    return _image(colours, alpha, page.iccprofile, page.tags.valueof(ExifTags.Base.Orientation, 1))
+    image = _image(colours, alpha, page.iccprofile, page.tags.valueof(ExifTags.Base.Orientation, 1))
+    if page.photometric != _WHITE_IS_ZERO and _PREMULTIPLIED not in extra:
+        image.info[DEEP] = samples[..., : bands + (alpha is not None)], level
+    return image
 
 
 def _coverage(alpha: np.ndarray, opaque: int) -> np.ndarray:
