@@ -31,6 +31,8 @@ class Options:
     """Another seed gives another result."""
     box: tuple[str, ...] = ()
     """LEFT TOP RIGHT BOTTOM, in pixels: the place to translate, with no search for it."""
+    all: bool = False
+    """Change every subject of a photo, and not only the best match."""
     crop: bool = False
     """Write the translated square alone, at the model's size."""
     reverse: bool = False
@@ -75,6 +77,7 @@ def run(options: Options) -> None:
         strength=options.strength,
         box=box,
         crop=options.crop,
+        all=options.all,
     )
     outputs = list(outcome.written.values())
     where = outputs[0] if len(outputs) == 1 else f"{len(outputs)} images to {options.out}"

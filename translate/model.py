@@ -107,22 +107,26 @@ class Translator:
         strength: float = 1.0,
         box: Sequence[float] | None = None,
         crop: bool = False,
+        all: bool = False,
     ) -> Translation:
         """Translate a picture or a uint8 array (H, W, 3), and return it at its own size.
 
         A model on tokens finds its subject, or raises `NoSubject`; the others take the whole scene.
         `box` (left, top, right, bottom) names the place instead. `crop` returns the translated square alone.
+        `all` changes every subject; the result's box and frames are then those of the best one.
         """
         self.check(steps, solver, reverse, trajectory)
         if not 0 <= strength <= 1:
             raise UserError(f"`strength` must be between 0 and 1, not {strength}.")
+        if all and (crop or box is not None):
+            raise UserError("`all` changes every subject, and `box` and `crop` are for one.")
         photo = to_rgb(Image.fromarray(image) if isinstance(image, np.ndarray) else image)
         place, model = None if box is None else _checked(Box(*box), photo), self.model.using(steps, solver)
         count = min(model.steps, FRAMES)
         if self.drawing.two_way:
             count, model = FRAMES, replace(model, backwards=model.backwards != reverse)
         times = strength * (torch.arange(1, count + 1) / count if trajectory else torch.ones(1))
-        return self.drawing(Request(photo, model, reverse, seed, times, place, crop))
+        return self.drawing(Request(photo, model, reverse, seed, times, place, crop, all))
 
 
 def _checked(box: Box, photo: Image.Image) -> Box:

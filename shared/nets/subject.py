@@ -38,20 +38,36 @@ class Subject(nn.Module):
         """Learn from each side's `tokens` (n, H, W, width), and from the `codes` of them all."""
         for side, maps in enumerate(tokens):
             self.templates[side] = F.adaptive_avg_pool2d(maps.mean(0).permute(2, 0, 1), _CELLS)
-            self.typical[side] = torch.cat([self.match(m, side, len(m)) for m in maps]).median()
+            self.typical[side] = torch.tensor([self.match(m, side) for m in maps]).median()
         self.probe = foreground_probe(_points(codes))
         return self
 
-    def match(self, tokens: Tensor, side: int, cells: int, overhang: int = 0) -> Tensor:
-        """The mean cosine of `tokens` (H, W, width) with the template, `cells` wide, at each place.
+    def match(self, tokens: Tensor, side: int) -> float:
+        """The mean cosine of square `tokens` (H, H, width) with the template, over a training image's."""
+        template = F.interpolate(self.templates[side, None], len(tokens), mode="bilinear", antialias=True)[0]
+        return float(
+            F.cosine_similarity(tokens.permute(2, 0, 1), template, dim=0).mean() / self.typical[side]
+        )
 
-        It is given as a share of a typical training image's. Parts that overhang the edge cost a little.
+    def like_the_middle(self, tokens: Tensor, side: int) -> Tensor:
+        """(H, W): each token's cosine with the middle of the template."""
+        return F.cosine_similarity(tokens, self.templates[side, :, 3:6, 2:6].mean((1, 2)), dim=-1)
+
+    def fits(self, tokens: Tensor, side: int, poses: Tensor) -> Tensor:
+        """As `match`, with the template at each of `poses` (n, 4): x, y and side in tokens, and the angle.
+
+        What sets the template's cells apart counts twice, since that tells the pose. Parts that overhang
+        the edge cost a little.
         """
-        template = F.interpolate(self.templates[side, None], cells, mode="bilinear", antialias=True)
-        maps = F.normalize(tokens, dim=-1).permute(2, 0, 1)[None]
-        sums = F.conv2d(maps, F.normalize(template, dim=1), padding=overhang)
-        seen = F.conv2d(torch.ones_like(maps[:, :1]), torch.ones_like(template[:, :1]), padding=overhang)
-        return (sums / seen * (seen / cells**2) ** 0.25)[0, 0] / self.typical[side]
+        cells = F.normalize(self.templates[side], dim=0).flatten(1)
+        cosines = (F.normalize(tokens, dim=-1) @ (2 * cells - cells.mean(1, keepdim=True))).permute(2, 0, 1)
+        along = (torch.arange(_CELLS) + 0.5) / _CELLS - 0.5
+        offsets = torch.view_as_complex(torch.cartesian_prod(along, along).flip(1))[:, None]
+        places = poses[:, :2] + torch.view_as_real(offsets * torch.polar(poses[:, 2], poses[:, 3]))
+        grid = 2 * places[:, None] / torch.tensor(tokens.shape[1::-1]) - 1
+        maps = torch.stack([cosines, torch.ones_like(cosines)], dim=1)
+        sums, seen = F.grid_sample(maps, grid, align_corners=False).mean(0)[:, 0]
+        return sums / seen.clamp(min=1e-3) ** 0.75 / self.typical[side]
 
     def layout(self, tokens: Tensor, side: int) -> float:
         """The correlation of how `tokens` (H, W, width) and the template vary from place to place.

@@ -7,10 +7,11 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from PIL import Image
+from PIL import Image, ImageOps
 from skimage import data
 
 from shared.cli import main
+from shared.data.pixels.batches import to_tensor
 from shared.data.pixels.squares import square
 from shared.errors import UserError
 from translate import apply
@@ -18,6 +19,7 @@ from translate.core.photos import Box, LocalAffine, cut
 from translate.core.runs import BUNDLED, bundled_names
 from translate.model import NoSubject, Translator
 from translate.pixels.drawing import scene_change
+from translate.tokens.poses import Pose
 
 SCENES = Path(__file__).parents[1] / "fixtures" / "translation-1"
 CAT = Image.fromarray(data.chelsea())
@@ -60,6 +62,35 @@ def test_a_face_that_overhangs_the_photo_is_found_whole(cat2dog, tmp_path):
     for photo in (CAT, Image.open(tmp_path / "cat.jpg")):
         result = cat2dog(photo)
         assert result.box.width > CAT.height and result.frames.shape[1] < result.frames.shape[2]
+
+
+@pytest.mark.parametrize("degrees", [35, 90, 180])
+def test_a_turned_head_is_seen_upright(cat2dog, degrees):
+    upright = ImageOps.expand(CAT, (75, 150, 74, 150), "grey").resize((300, 300))
+    turned = upright.rotate(degrees, Image.Resampling.BICUBIC, fillcolor="grey")
+    views = (cat2dog(photo, strength=0, crop=True).image for photo in (upright, turned))
+    assert np.corrcoef(*(np.ravel(Image.fromarray(view).resize((8, 8))) for view in views))[0, 1] > 0.8
+
+
+@settings(max_examples=10, deadline=None, derandomize=True)
+@given(st.floats(-3.1, 3.1))
+def test_a_turned_square_goes_back_to_its_place(angle):
+    pose = Pose(220, 150, 128, angle)
+    itself = LocalAffine(torch.zeros(1, 1, 128, 128), to_tensor(pose.cut(CAT, 128)[None]))
+    assert (
+        distance(pose.placed(itself).blend(CAT, pose.box)[110:190, 180:260], CAT.crop((180, 110, 260, 190)))
+        < 6
+    )
+
+
+def test_all_changes_every_subject_once(cat2dog):
+    pair = Image.new("RGB", (500, 160), "grey")
+    pair.paste(CAT.resize((240, 160)))
+    pair.paste(ImageOps.mirror(CAT).resize((240, 160)), (260, 0))
+    for every, halves in ((False, 1), (True, 2)):
+        result = cat2dog(pair, all=every)
+        change = np.abs(result.image.astype(int) - pair)
+        assert sum(half.mean() > 3 for half in np.hsplit(change, 2)) == result.evaluations == halves
 
 
 def test_no_subject_is_invented(cat2dog):

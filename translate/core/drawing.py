@@ -45,6 +45,8 @@ class Request:
     """Those of the frames. The last is the strength."""
     box: Box | None
     crop: bool
+    every: bool = False
+    """Whether to change every subject, and not only the best."""
 
     def follow(self, start: Tensor, noise: Tensor, reverse: bool = False) -> tuple[Tensor, int]:
         """The path from one noisy `start` at `times`, and the field's evaluations.

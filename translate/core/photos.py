@@ -1,5 +1,6 @@
 """Between a photo at its own size and the small picture that a model works on."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -94,16 +95,21 @@ class LocalAffine:
         """The T results for the picture that it was made for."""
         return to_pixels(self.gain * to_tensor(pixels[None]) + self.offset)
 
+    def feathered(self, edges: Sequence[bool] = (True,) * 4) -> "LocalAffine":
+        """A copy that fades to no change at those of its left, top, right and bottom `edges`."""
+        (left, top, right, bottom), (rows, columns) = edges, self.gain.shape[2:]
+        weight = _ramp(rows, top, bottom)[:, None] * _ramp(columns, left, right)
+        return LocalAffine(1 + weight * (self.gain - 1), weight * self.offset)
+
     def blend(self, photo: Image.Image, box: Box) -> np.ndarray:
         """`photo` with the last change made in `box`, which is in whole pixels. It fades at inner edges."""
         result, seen = np.array(photo), box.within(photo)
         left, top, right, bottom = map(int, seen)
         rows, columns = self.gain.shape[2:]
-        weight = _ramp(rows, box.top > 0, box.bottom < photo.height)[:, None]
-        weight = weight * _ramp(columns, box.left > 0, box.right < photo.width)
-        layers = [
-            Image.fromarray(m.numpy()) for m in weight * torch.cat([self.gain[-1] - 1, self.offset[-1]])
-        ]
+        faded = self.feathered(
+            [box.left > 0, box.top > 0, box.right < photo.width, box.bottom < photo.height]
+        )
+        layers = [Image.fromarray(m.numpy()) for m in torch.cat([faded.gain[-1] - 1, faded.offset[-1]])]
         x, y, band = columns / box.width, rows / box.height, max(1, _BAND // (right - left))
         for first in range(top, bottom, band):
             part = result[first : min(first + band, bottom), left:right]

@@ -1,10 +1,12 @@
 """Drawing on tokens: the subject is found and drawn anew, and the background stays as it was."""
 
+from dataclasses import replace
 from functools import cached_property, lru_cache
 from typing import Any
 
 import torch
 import torch.nn.functional as F
+from PIL import Image
 from torch import Tensor
 
 from shared import seeds
@@ -17,9 +19,10 @@ from shared.nets.token_decoder import TokenDecoder
 from shared.runs.networks import load_network
 from shared.stages.model import last_decoder
 from translate.core.drawing import Drawing, NoSubject, Request, Translation
-from translate.core.photos import LocalAffine
-from translate.tokens.finding import Finder
+from translate.core.photos import LocalAffine, cut
+from translate.tokens.finding import Finder, View
 from translate.tokens.pairing import recoloured
+from translate.tokens.poses import Pose
 
 _NOISES = 32
 
@@ -32,28 +35,37 @@ class TokenDrawing(Drawing):
         return ["encoder", last_decoder(self.run), "subject"]
 
     @cached_property
-    def finder(self) -> Finder:
-        codec: Any = self.model.codec
-        return Finder(
-            codec.encoder, load_network(self.run.weights("subject"), torch.device("cpu")), self.record.size
-        )
+    def subject(self) -> Subject:
+        return load_network(self.run.weights("subject"), torch.device("cpu"))
 
     def __call__(self, request: Request) -> Translation:
         codec: Any = self.model.codec
-        photo, box, device = request.photo, request.box, self.model.device
-        view = (
-            self.finder.view(photo, box.square().rounded())
-            if box
-            else self.finder.find(photo, int(bool(request.model.backwards)))
-        )
-        if view is None:
+        photo, box = request.photo, request.box
+        finder = Finder(codec.encoder, self.subject, self.record.size, int(bool(request.model.backwards)))
+        views = [finder.view(photo, Pose.of(box))] if box else finder.find(photo, request.every)
+        if not views:
             name = printable((self.record.target if request.reverse else self.record.source).name)
             raise NoSubject(f"Found no subject like those of '{name}'; if there is one, give its `box`.")
-        code = codec.encoder(to_tensor(view.pixels[None]).to(device), view.tokens[None].to(device)).cpu()
+        result = self._redrawn(request, views[-1])
+        for view in views[-2::-1]:  # the best one last, so that it lies on top
+            earlier, result = (
+                result,
+                self._redrawn(replace(request, photo=Image.fromarray(result.image)), view),
+            )
+            result = replace(result, evaluations=earlier.evaluations + result.evaluations)
+        return result
+
+    def _redrawn(self, request: Request, view: View) -> Translation:
+        codec: Any = self.model.codec
+        pose, pixels, device = view.pose, view.pixels, self.model.device
+        code = codec.encoder(to_tensor(pixels[None]).to(device), view.tokens[None].to(device)).cpu()
         path, evaluations = request.follow(code, request.model.deviation * start_noise(code, request.seed))
         decoder: Any = self.live.get("polish", codec.decoder)
-        change = subject_change(decoder, self.finder.subject, torch.cat([code, path]), request.times)
-        return request.composite(change, view.box, view.pixels, evaluations)
+        change = subject_change(decoder, self.subject, torch.cat([code, path]), request.times)
+        if pose.angle and not request.crop:
+            change = pose.placed(change)
+            pixels = cut(request.photo, pose.box, *change.gain.shape[2:])
+        return request.composite(change, pose.box, pixels, evaluations)
 
 
 def start_noise(code: Tensor, seed: int) -> Tensor:

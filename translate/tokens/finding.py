@@ -1,8 +1,15 @@
-"""Finding a subject in a photo, by sliding its domain's mean token map over the photo's tokens."""
+"""Finding subjects in a photo, by fitting their domain's mean token map to the photo's tokens.
 
+A scan of the whole photo proposes poses. Each is cut out, turned upright and fitted again until it rests.
+"""
+
+import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
+import torch
+import torch.nn.functional as F
 from PIL import Image
 from torch import Tensor
 
@@ -11,26 +18,31 @@ from shared.devices import autocast
 from shared.nets.subject import Subject
 from shared.nets.token_encoder import TokenEncoder
 from translate.core.photos import Box, cut
+from translate.tokens.poses import Pose
 
-# Matches are shares of a typical training image's.
-_FRAMED = 0.82
-_PRESENT = 0.68
+# Matches and fits are shares of a typical training image's match.
+_CERTAIN = 0.75
+_PRESENT = 0.6
+_WORTH_A_LOOK = 0.5
 _LAYOUT = 0.38
 """A correlation. Faces have 0.5 and more, and a patch of their fur 0.3."""
-_MARGIN = 1.2
-"""The best match is this much tighter than the training images' framing, and cuts off the ears."""
-_GRIDS = (10, 20, 40)
-"""Tokens along the photo's shorter side. Each finds subjects of half the size, down to 0.15 of that side."""
-_MOST_TOKENS = 3200
-_LEAST_PIXELS = 4
-"""Those of the photo along one token."""
+_MARGIN = 1.4
+"""The best fit is framed like the training images, which cut off the ears. A view is this much wider."""
+_SCANS = ((16, False), (16, True), (32, False))
+"""Tokens along the photo's shorter side, and whether it is turned upside down, where tokens tell little."""
+_MOST_TOKENS, _LEAST_PIXELS = 3200, 8
+"""The limits of a fine scan: its tokens, and the photo's pixels along one."""
+_MOST_SUBJECTS, _MOST_FITS = 12, 4
+_ANGLES = torch.arange(12) * math.tau / 12
+_UPRIGHT = 0.02
+"""What an upright pose has over a sideways one that fits as well."""
 
 
 @dataclass(frozen=True)
 class View:
     """A square of a photo as the model sees it."""
 
-    box: Box
+    pose: Pose
     pixels: np.ndarray
     tokens: Tensor
 
@@ -40,52 +52,109 @@ class Finder:
     encoder: TokenEncoder
     subject: Subject
     size: int
+    side: int
+    """Whether it looks for the source's subjects (0) or the target's (1)."""
 
-    def view(self, photo: Image.Image, box: Box) -> View:
-        pixels = cut(photo, box, self.size, self.size)
-        return View(box, pixels, self._tokens(pixels))
+    def view(self, photo: Image.Image, pose: Pose) -> View:
+        pixels = pose.cut(photo, self.size)
+        return View(pose, pixels, self._tokens(pixels))
 
-    def find(self, photo: Image.Image, side: int) -> View | None:
-        """The best match for the source (0) or the target (1), if it is good enough."""
-        is_square = max(photo.size) < 1.1 * min(photo.size)
-        framed = self.view(photo, Box.centred(photo).rounded()) if is_square else None
-        views = [framed] if framed and self._shows(framed, side) else []
-        for grid in _GRIDS:
-            if any(self._match(view, side) >= _FRAMED for view in views):
+    def find(self, photo: Image.Image, every: bool = False) -> list[View]:
+        """The best subject or `every` one, the best first."""
+        found: list[tuple[float, View]] = []
+        for match, view in self._candidates(photo, _MOST_SUBJECTS if every else 1, found):
+            found.append((match, view))
+            if match >= _CERTAIN and not every:
                 break
-            if grid == _GRIDS[0] or min(photo.size) >= _LEAST_PIXELS * grid:
-                box, match = self._slide(photo, Box(0, 0, *photo.size), grid, range(6, 14), side)
-                if match > 0.7 * _PRESENT:
-                    box, _ = self._slide(photo, box.square(1.5), 18, range(9, 17), side)
-                    views += [view] if self._shows(view := self.view(photo, box.rounded()), side) else []
-        best = max(views, key=lambda view: self._match(view, side), default=None)
-        return (
-            best if best is None or best is framed else self.view(photo, best.box.square(_MARGIN).rounded())
+        views: list[View] = []
+        for _, view in sorted(found, key=lambda entry: -entry[0]):
+            views += [view] * all(not kept.pose.overlaps(view.pose) for kept in views)
+        return views if every else views[:1]
+
+    def _candidates(
+        self, photo: Image.Image, most: int, found: list[tuple[float, View]]
+    ) -> Iterator[tuple[float, View]]:
+        """Subjects and their matches, the cheap ones first. What is `found` for certain is passed over."""
+        if max(photo.size) < 1.1 * min(photo.size):  # perhaps framed like the training images
+            view = self.view(photo, Pose.of(Box.centred(photo)))
+            whole = torch.tensor([float(len(view.tokens))])
+            is_upright = self._fit(view.tokens, whole.expand(1, 2) / 2, whole, _ANGLES)[1].argmax() == 0
+            if is_upright and (match := self._match(view.tokens)) >= _CERTAIN:
+                yield match, view
+        for grid, inverted in _SCANS:
+            if grid == _SCANS[0][0] or min(photo.size) >= _LEAST_PIXELS * grid:
+                for pose in self._scan(photo, grid, inverted, most):
+                    if not any(match >= _CERTAIN and view.pose.overlaps(pose) for match, view in found):
+                        view = self._refined(photo, pose)
+                        rim = len(view.tokens) // 8  # the margin
+                        if match := self._match(view.tokens[rim : -rim or None, rim : -rim or None]):
+                            yield match, view
+
+    def _match(self, tokens: Tensor) -> float:
+        """Zero unless `tokens` match, have the layout, and are not clearly of the other domain."""
+        subject, side = self.subject, self.side
+        match, other = subject.match(tokens, side), subject.match(tokens, 1 - side)
+        rivalled = other * subject.typical[1 - side] * 0.92 > match * subject.typical[side]
+        return match if match >= _PRESENT and not rivalled and subject.layout(tokens, side) > _LAYOUT else 0.0
+
+    def _scan(self, photo: Image.Image, grid: int, inverted: bool, most: int) -> Iterator[Pose]:
+        """The best poses that lie apart, with `grid` tokens along the photo's shorter side."""
+        cell = max(min(photo.size) / grid, (photo.width * photo.height / _MOST_TOKENS) ** 0.5)
+        columns, rows = (max(1, round(length / cell)) for length in photo.size)
+        patch = self.encoder.config.patch
+        pixels = cut(photo, Box(0, 0, *photo.size), columns * patch, rows * patch)
+        tokens = self._tokens(np.rot90(pixels, 2 * inverted), (rows, columns))
+        middles = F.avg_pool2d(self.subject.like_the_middle(tokens, self.side)[None], 3, 1, 1)[0].flatten()
+        places = middles.topk(min(len(middles), 64 * min(most, 6))).indices
+        centres, sides = (
+            torch.stack([places % columns, places // columns], 1) + 0.5,
+            3.2 * 1.25 ** torch.arange(9),
         )
+        poses, fits = self._fit(tokens, centres, sides, _ANGLES)
+        for _ in range(most):
+            if fits.max() < _WORTH_A_LOOK:
+                return
+            x, y, side, angle = (best := poses[fits.argmax()]).tolist()
+            fits[(poses[:, :2] - best[:2]).norm(dim=1) < 0.5 * poses[:, 2].clamp(min=side)] = 0
+            x, y = (columns - x, rows - y) if inverted else (x, y)
+            angle = math.remainder(angle + math.pi * inverted, math.tau)
+            yield Pose(x * photo.width / columns, y * photo.height / rows, _MARGIN * side * cell, angle)
 
-    def _match(self, view: View, side: int) -> float:
-        return float(self.subject.match(view.tokens, side, len(view.tokens)))
+    def _refined(self, photo: Image.Image, pose: Pose) -> View:
+        for _ in range(_MOST_FITS):
+            view = self.view(photo, pose)
+            inner, fit = self._best_within(view)
+            rests = (
+                math.hypot(inner.x, inner.y) < 0.07
+                and abs(math.log(inner.side)) < 0.13
+                and abs(inner.angle) < 0.15
+            )
+            if rests or fit < _PRESENT:
+                break
+            pose = pose.within(inner)
+        return view
 
-    def _shows(self, view: View, side: int) -> bool:
-        """Whether it matches, has the layout, and is not clearly of the other domain."""
-        match, other = self._match(view, side), self._match(view, 1 - side)
-        rivalled = other * self.subject.typical[1 - side] * 0.92 > match * self.subject.typical[side]
-        return match >= _PRESENT and not rivalled and self.subject.layout(view.tokens, side) > _LAYOUT
+    def _best_within(self, view: View) -> tuple[Pose, float]:
+        """The view that would frame the subject best, in sides of `view` from its centre, and its fit."""
+        grid = len(view.tokens)
+        best = torch.tensor([grid / 2, grid / 2, grid / _MARGIN, 0])
+        coarse = torch.arange(-3, 4) / 16, 1.2 ** torch.arange(-2, 3), _ANGLES
+        fine = torch.arange(-1, 2) / 32, 1.08 ** torch.arange(-1, 2), torch.arange(-3, 4) * math.radians(6)
+        for shifts, scales, angles in (coarse, fine):
+            centres = best[:2] + grid * torch.cartesian_prod(shifts, shifts)
+            poses, fits = self._fit(view.tokens, centres, best[2] * scales, best[3] + angles, view.pose.angle)
+            best = poses[fits.argmax()]
+        x, y, side, angle = best.tolist()
+        inner = Pose(x / grid - 0.5, y / grid - 0.5, _MARGIN * side / grid, math.remainder(angle, math.tau))
+        return inner, float(fits.max())
 
-    def _slide(self, photo: Image.Image, area: Box, grid: int, sizes: range, side: int) -> tuple[Box, float]:
-        """The best square in `area`, which gets `grid` tokens along its shorter side."""
-        cell = max(min(area.width, area.height) / grid, (area.width * area.height / _MOST_TOKENS) ** 0.5)
-        rows, columns = (max(1, round(length / cell)) for length in (area.height, area.width))
-        patch, found = self.encoder.config.patch, []
-        tokens = self._tokens(cut(photo, area, columns * patch, rows * patch), (rows, columns))
-        for cells in sizes:
-            overhang = max(cells // 4, -((min(rows, columns) - cells) // 2))
-            matches = self.subject.match(tokens, side, cells, overhang)
-            row, column = divmod(int(matches.argmax()), matches.shape[1])
-            x = area.left + (column - overhang + cells / 2) * area.width / columns
-            y = area.top + (row - overhang + cells / 2) * area.height / rows
-            found.append((Box.around(x, y, cells * cell), float(matches.max())))
-        return max(found, key=lambda candidate: candidate[1])
+    def _fit(
+        self, tokens: Tensor, centres: Tensor, sides: Tensor, angles: Tensor, turned: float = 0.0
+    ) -> tuple[Tensor, Tensor]:
+        """Every pose (n, 4) of these parts, in tokens that are `turned` against the photo, and its fit."""
+        rows, side, angle = torch.cartesian_prod(torch.arange(len(centres)).float(), sides, angles).T
+        poses = torch.column_stack([centres[rows.long()], side, angle])
+        return poses, self.subject.fits(tokens, self.side, poses) + _UPRIGHT * (angle + turned).cos()
 
     def _tokens(self, pixels: np.ndarray, grid: tuple[int, int] | None = None) -> Tensor:
         device = self.encoder.mean.device
