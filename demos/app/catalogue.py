@@ -1,6 +1,7 @@
 """The runs that the page offers. The page chooses one by its name here, never by a path."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 from adapt.runs.model import KIND as ADAPT
@@ -18,11 +19,14 @@ Catalogue = dict[str, dict[str, Run]]
 """By kind, runs by name: the bundled ones, then those that were given, then those that were found."""
 
 
+@dataclass(frozen=True)
 class _Listed(Run):
     """A run with the stages that were finished at the start. If it moves later, opening it says so."""
 
+    listed: tuple[str, ...] = ()
+
     def finished(self) -> list[str]:
-        return list(self.stages)
+        return list(self.listed)
 
 
 def find_runs(given: Sequence[str | Path] = (), root: Path = Path("runs")) -> Catalogue:
@@ -49,7 +53,7 @@ def _finished(run: Run) -> Run:
         raise UserError(f"{run.folder} is a run of kind '{run.kind}'; the demo shows {', '.join(KINDS)}.")
     if not (run.weights("adapter").is_file() if run.kind == ADAPT else flow_stages(run)):
         raise UserError(f"{run.folder} has no finished model yet; run its training command again to go on.")
-    return _Listed(run.folder, run.kind, run.config, {name: run.stages[name] for name in run.finished()})
+    return _Listed(run.folder, run.kind, run.config, run.stages, tuple(run.finished()))
 
 
 def _by_name(runs: list[Run], first: dict[str, Run]) -> dict[str, Run]:
