@@ -30,15 +30,26 @@ def follow(result: gr.HTML, handler: Callable[..., str], controls: Sequence[Any]
 
 
 def on_request(
-    result: gr.HTML, handler: Callable[..., str], controls: Sequence[Any], button: gr.Button
+    result: gr.HTML,
+    handler: Callable[..., str],
+    controls: Sequence[Any],
+    button: gr.Button,
+    awaited: Sequence[Any] = (),
 ) -> None:
-    """As `follow`, for slow work: `button` starts it, and any change brings back the first note."""
-    note = result.value
+    """As `follow`, for slow work: `button` starts it, and any change brings back the first note.
 
-    def answer(event: gr.EventData, *values: Any) -> str:
-        return handler(*values) if event.target is button else note
+    The `awaited` controls may still be loading at a press, so the press also holds for their next values.
+    """
+    note, pressed = result.value, gr.State(False)
 
-    follow(result, answer, controls, button.click)
+    def answer(event: gr.EventData, was_pressed: bool, *values: Any) -> tuple[str, bool]:
+        asked = event.target is button or (
+            was_pressed and any(event.target is control for control in awaited)
+        )
+        return handler(*values) if asked else note, asked
+
+    triggers = [button.click, *(control.change for control in controls)]
+    gr.on(triggers, answer, [pressed, *controls], [result, pressed], **LATEST)
 
 
 def steps_slider(steps: int, **options: Any) -> gr.Slider:

@@ -15,8 +15,12 @@ class Example:
     credit: str
 
     @property
+    def path(self) -> Path:
+        return Path(__file__).parent / "assets" / "examples" / f"{self.name}.jpg"
+
+    @property
     def photo(self) -> Image.Image:
-        return read_image(Path(__file__).parent / "assets" / "examples" / f"{self.name}.jpg")
+        return read_image(self.path)
 
 
 EXAMPLES = (

@@ -124,7 +124,7 @@ def build(runs: dict[str, Run], device: str) -> None:
     model.change(lambda name: _steps(models[name]), model, steps, **AT_ONCE)
     on_request(samples, tab.generate, sampling, generate)
     fill.click(tab.two_samples, sampling, pictures, **ONE_AT_A_TIME)
-    on_request(edited, tab.edit, [*sampling, *pictures, *options], stitch_and_edit)
+    on_request(edited, tab.edit, [*sampling, *pictures, *options], stitch_and_edit, pictures)
 
 
 def _open(device: str, folder: Path | None, stage: str | None) -> FlowModel:

@@ -1,5 +1,6 @@
 """Put the tabs together and serve them to this computer alone."""
 
+import io
 import os
 import re
 import signal
@@ -10,14 +11,17 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import gradio as gr
+from PIL import ImageOps
+from starlette.concurrency import run_in_threadpool
 from starlette.datastructures import MutableHeaders
 from starlette.middleware import Middleware
 from starlette.middleware.trustedhost import TrustedHostMiddleware
-from starlette.responses import PlainTextResponse
+from starlette.responses import PlainTextResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from demos.app import adapt_tab, generate_tab, limits, toy_tab, translate_tab
 from demos.app.catalogue import Catalogue
+from demos.app.uploads import read_upload
 from demos.app.views import render
 from shared.devices import choose_device
 from shared.errors import UserError
@@ -32,6 +36,7 @@ _READABLE = {
     "button_primary_background_fill": "*primary_600",
     "button_primary_background_fill_dark": "*primary_600",
 }
+_SHOWN_BY_BROWSERS = (".jpg", ".jpeg", ".png", ".webp", ".gif")
 _OWN_CONTENT_ONLY = "default-src 'self' 'unsafe-inline' 'unsafe-eval' data: blob:"
 
 
@@ -106,10 +111,16 @@ def _launch(page: gr.Blocks, port: int | None, cache: Path) -> str:
     return address
 
 
+def _preview(path: Path) -> bytes:
+    ImageOps.contain(read_upload(path, 480), (480, 480)).save(file := io.BytesIO(), "jpeg")
+    return file.getvalue()
+
+
 class _OwnFilesOnly:
     """Serve files from `cache` alone, and have the browser load nothing from other hosts.
 
     Gradio's file route would also fetch web addresses, and serve folders named in the environment.
+    An upload that a browser cannot show, such as a TIFF, is served as a preview.
     """
 
     def __init__(self, app: ASGIApp, cache: Path) -> None:
@@ -123,5 +134,8 @@ class _OwnFilesOnly:
 
         asked = re.search(r"/gradio_api/file[=/](.*)", scope.get("path", ""), re.DOTALL)
         refused = asked and not Path(os.path.abspath(asked[1])).is_relative_to(self.cache)
-        answer = PlainTextResponse("This file is not served.", 403) if refused else self.app
+        answer: ASGIApp = PlainTextResponse("This file is not served.", 403) if refused else self.app
+        if asked and not refused and Path(asked[1]).suffix.lower() not in _SHOWN_BY_BROWSERS:
+            with suppress(UserError):
+                answer = Response(await run_in_threadpool(_preview, Path(asked[1])), media_type="image/jpeg")
         await answer(scope, receive, send_with_policy)

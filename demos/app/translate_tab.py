@@ -1,5 +1,7 @@
 """The Translate tab."""
 
+import base64
+import shutil
 import time
 from dataclasses import dataclass
 from functools import cache, partial
@@ -7,14 +9,16 @@ from pathlib import Path
 from typing import Any
 
 import gradio as gr
+import numpy as np
 from PIL import Image, ImageOps
 
 from demos.app.controls import AT_ONCE, follow, steps_slider
 from demos.app.examples import EXAMPLES, Example
-from demos.app.uploads import read_upload, upload_box
+from demos.app.uploads import upload_box, within_limits
 from demos.app.views import friendly, placeholder, render
 from evals.metrics.identity import identity_scores
-from shared.data.images import printable
+from shared.data.images import printable, read_photo
+from shared.reports.encoding import encoded
 from shared.reports.pages import data_uri
 from shared.runs.folder import Run
 from shared.stages.model import flow_stages
@@ -30,7 +34,8 @@ from translate.names import parse_box
 _MANY_STEPS = 100
 _ASSETS = Path(__file__).parent / "assets"
 _STAGES = {"flow": "Flow", "reflow": "Reflow", "distill": "Distilled"}
-_BESIDE, _ANIMATE = f"One step beside {_MANY_STEPS}", "Animate the path"
+_BESIDE, _ANIMATE, _ALL = f"One step beside {_MANY_STEPS}", "Animate the path", "Change every subject"
+_SMALL, _LARGE = (480, 480), (1600, 1600)
 _WAITING = "Upload, paste or take a picture, or click an example."
 
 
@@ -63,7 +68,7 @@ class Translations:
     ) -> str:
         if upload is None:
             return placeholder(_WAITING)
-        run, photo = self.runs[name], read_upload(upload)
+        run, (photo, stored) = self.runs[name], within_limits(read_photo, upload)
         stage = stage if stage in flow_stages(run) else default_stage(run)
         reverse = direction == "reverse" and _has_a_path(run, stage)
         animate = _ANIMATE in extras and _has_a_path(run, stage)
@@ -72,8 +77,9 @@ class Translations:
             "trajectory": animate,
             "strength": strength,
             "seed": int(seed or 0),
+            "all": _ALL in extras and not box,
         }
-        shown = {"photo": photo, "small": ImageOps.contain(photo, (480, 480))}
+        shown = {"photo": photo, "small": ImageOps.contain(photo, _SMALL)}
 
         @cache
         def solve(stage: str, steps: int) -> Timed:
@@ -91,15 +97,21 @@ class Translations:
         if _BESIDE in extras and flows:
             beside = [solve(stage, 1), solve(stage if stage in flows else flows[-1], _MANY_STEPS)]
         output, place = Image.fromarray(result.translation.image), result.translation.box.within(photo)
+        content, extension = encoded(stored.changed(np.asarray(photo), result.translation.image), "the demo")
         first, saving = animation(frames)
         return render(
             "translate",
             "outcome",
-            output=data_uri(output, compress_level=1),
+            large=_reduced(photo),
+            output=_reduced(output),
+            file={
+                "uri": f"data:image/{extension[1:]};base64,{base64.b64encode(content).decode()}",
+                "extension": extension,
+            },
             result=result,
             scores=identity_scores(cut(photo, place, 256, 256)[None], cut(output, place, 256, 256)[None]),
             beside=[
-                (one, ImageOps.contain(Image.fromarray(one.translation.image), (480, 480))) for one in beside
+                (one, ImageOps.contain(Image.fromarray(one.translation.image), _SMALL)) for one in beside
             ],
             animation=data_uri(first, **saving) if animate else None,
             stem=upload.stem,
@@ -109,11 +121,15 @@ class Translations:
 
 def build(runs: dict[str, Run], device: str) -> None:
     first = next(iter(runs))
-    with gr.Row():
-        with gr.Column(scale=2, min_width=300):
+    with gr.Row(elem_classes="translate"):
+        with gr.Column(min_width=0, elem_classes="picture"):
             upload = upload_box("Picture", "translate-upload")
             with gr.Row(elem_classes="examples"):
                 examples = [gr.HTML(render("translate", "example", example=e)) for e in EXAMPLES]
+        with gr.Column(min_width=0, elem_classes="result"):
+            script = (_ASSETS / "translate.js").read_text(encoding="utf-8")
+            result = gr.HTML(placeholder(_WAITING), elem_id="translate-result", js_on_load=script)
+        with gr.Column(min_width=0, elem_classes="controls"):
             model = gr.Dropdown(list(runs), value=first, label="Model", filterable=False)
             note = gr.HTML(_note(runs[first], "forward"))
             strength = gr.Slider(0, 1, 1, step=0.05, label="Strength")
@@ -131,18 +147,16 @@ def build(runs: dict[str, Run], device: str) -> None:
                     scale=2,
                     elem_id="translate-box",
                 )
-        with gr.Column(scale=3, min_width=300):
-            script = (_ASSETS / "translate.js").read_text(encoding="utf-8")
-            result = gr.HTML(placeholder(_WAITING), elem_id="translate-result", js_on_load=script)
 
-    options = [steps, direction, extras]
-    follow(
-        result, Translations(runs, device).translate, [upload, model, stage, *options, strength, seed, box]
-    )
+    # The result follows `photo`, which changes in one step with the box, so that no box meets a later photo.
+    options, photo = [steps, direction, extras], gr.State()
+    follow(result, Translations(runs, device).translate, [photo, model, stage, *options, strength, seed, box])
+    upload.change(lambda path: (path, ""), upload, [photo, box], show_progress="hidden", trigger_mode="always_last")
+    result.select(_drawn_box, None, box, **AT_ONCE)
     for button, example in zip(examples, EXAMPLES, strict=True):
-        button.click(partial(_choices_for, example), None, [upload, model, direction], **AT_ONCE)
+        choices = partial(_choices_for, example, Path(upload.GRADIO_CACHE))
+        button.click(choices, None, [upload, model, direction], **AT_ONCE)
     another.click(lambda number: (number or 0) + 1, seed, seed, **AT_ONCE)
-    upload.change(lambda: "", None, box, **AT_ONCE)
     gr.on(
         [model.change, direction.change],
         lambda name, way: _note(runs[name], way),
@@ -157,22 +171,32 @@ def build(runs: dict[str, Run], device: str) -> None:
         **AT_ONCE,
     }
     stage.input(**fit_options)
-    model.change(
-        lambda name: (_stage_control(runs[name]), Record.of(runs[name]).sample_steps),
-        model,
-        [stage, steps],
-        **AT_ONCE,
-    ).then(**fit_options)
+    model.change(lambda name: _defaults_of(runs[name]), model, [stage, steps, direction], **AT_ONCE).then(
+        **fit_options
+    )
 
 
-def _choices_for(example: Example) -> tuple[Image.Image, str, str]:
-    return example.photo, example.model, "forward"
+def _drawn_box(event: gr.EventData) -> str:
+    return event.box
+
+
+def _reduced(image: Image.Image) -> Image.Image:
+    return ImageOps.contain(image, _LARGE) if max(image.size) > max(_LARGE) else image
+
+
+def _choices_for(example: Example, served: Path) -> tuple[str, str, str]:
+    served.mkdir(exist_ok=True)
+    return shutil.copy(example.path, str(served)), example.model, "forward"
+
+
+def _defaults_of(run: Run) -> tuple[gr.Radio, int, str]:
+    return _stage_control(run), Record.of(run).sample_steps, "forward"
 
 
 def _note(run: Run, direction: str) -> str:
     source, target = _domains(run)[:: -1 if direction == "reverse" else 1]
-    subject, size = Record.of(run).space == "tokens", Record.of(run).size
-    return render("translate", "expects", source=source, target=target, subject=subject, size=size)
+    record = Record.of(run)
+    return render("translate", "expects", source=source, target=target, space=record.space, size=record.size)
 
 
 def _stage_control(run: Run) -> gr.Radio:
@@ -188,13 +212,14 @@ def _stage_controls(
     (source, target), has_a_path = _domains(run), _has_a_path(run, stage)
     directions = [(f"{source} → {target}", "forward"), (f"{target} → {source}", "reverse")]
     offered = [_BESIDE] * bool(flow_stages(run, distilled=False)) + [_ANIMATE] * has_a_path
+    offered += [_ALL] * (Record.of(run).space == "tokens")
     kept = [extra for extra in extras if extra in offered]
     return (
-        steps_slider(steps, visible=stage != "distill"),
+        steps_slider(steps, visible=stage in flow_stages(run, distilled=False)),
         gr.Radio(
             directions, value=direction if has_a_path else "forward", label="Direction", visible=has_a_path
         ),
-        gr.CheckboxGroup(offered, value=kept, label="Also show", visible=bool(offered)),
+        gr.CheckboxGroup(offered, value=kept, label="Also", visible=bool(offered)),
     )
 
 

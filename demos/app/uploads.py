@@ -1,14 +1,19 @@
 """Pictures from visitors, read as the commands read files."""
 
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import gradio as gr
 from PIL import Image
 
 from demos.app import limits
+from demos.app.controls import AT_ONCE
 from shared.data.images import UnreadableImage, read_image
 from shared.errors import UserError
+
+T = TypeVar("T")
+_SCRIPT = (Path(__file__).parent / "assets" / "upload.js").read_text(encoding="utf-8")
 
 
 def upload_box(label: str, elem_id: str, height: int = 260) -> gr.Image:
@@ -42,13 +47,25 @@ def upload_box(label: str, elem_id: str, height: int = 260) -> gr.Image:
     def untouched(payload: Any) -> Path | None:
         return in_cache(payload.path) if payload and payload.path else None
 
+    def sent(event: gr.EventData) -> str:
+        if event.path is None:
+            raise gr.Error(
+                f"The upload failed. The limit is {limits.UPLOAD_MEGABYTES} MB.", print_exception=False
+            )
+        return str(in_cache(event.path))
+
     box.async_move_resource_to_block_cache = without_download
     box.preprocess = untouched
+    gr.HTML(js_on_load=_SCRIPT, elem_classes="unseen", box=elem_id).upload(sent, None, box, **AT_ONCE)
     return box
 
 
 def read_upload(path: Path, at_least: int | None = None) -> Image.Image:
-    """`read_image` within the page's limit on pixels. Errors name the file but not its folder."""
+    return within_limits(lambda path: read_image(path, at_least), path)
+
+
+def within_limits(read: Callable[[Path], T], path: Path) -> T:
+    """`read(path)` within the page's limit on pixels. Errors name the file but not its folder."""
     try:
         with Image.open(path) as header:
             too_large = header.width * header.height > limits.MEGAPIXELS * 10**6
@@ -59,6 +76,6 @@ def read_upload(path: Path, at_least: int | None = None) -> Image.Image:
             f"{path.name} is over the limit of {limits.MEGAPIXELS} megapixels. Try a smaller copy."
         )
     try:
-        return read_image(path, at_least)
+        return read(path)
     except UnreadableImage as error:
         raise UserError(f"Cannot read {path.name}: {error.skipped.reason}. Try another picture.") from error

@@ -60,7 +60,7 @@ def translate(page, path):
 
 
 def await_translation(page, stem):
-    expect(page.get_by_text("Download the PNG")).to_have_attribute("download", f"{stem}-translated.png")
+    expect(page.get_by_text("Download the picture")).to_have_attribute("download", f"{stem}-translated.png")
 
 
 def open_tab(page, name):
@@ -87,7 +87,10 @@ def slide(page, label, value):
 
 
 def picture(page, description):
-    source = page.get_by_alt_text(description).get_attribute("src")
+    if description == "Download":
+        source = page.get_by_text("Download the picture").get_attribute("href")
+    else:
+        source = page.get_by_alt_text(description).get_attribute("src")
     return Image.open(io.BytesIO(base64.b64decode(source.split(",")[1])))
 
 

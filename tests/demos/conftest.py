@@ -92,9 +92,9 @@ def visit(app):
         switches = ["--disable-background-networking", "--disable-gpu", "--use-fake-device-for-media-stream"]
         browser = playwright.chromium.launch(executable_path=CHROMIUM, args=switches, timeout=PATIENCE)
 
-        def visit():
+        def visit(**device):
             page = browser.new_page(
-                permissions=["camera", "clipboard-read", "clipboard-write"], reduced_motion="reduce"
+                permissions=["camera", "clipboard-read", "clipboard-write"], reduced_motion="reduce", **device
             )
             page.set_default_timeout(PATIENCE)
             page.on("request", lambda request: app.requests.append(request.url))

@@ -43,11 +43,11 @@ def test_samples_and_the_edit_are_the_librarys(page):
     control(page, "Seed").fill("7")
 
     press(page, "Use two samples")
-    expect(page.locator("#edit-second img")).to_be_visible()
-    expect(page.locator("#edit-result")).not_to_contain_text("needs two pictures")
-    slide(page, "Keep", 0.7)
-    press(page, "Stitch and edit")
+    press(page, "Stitch and edit")  # while they load
     assert_shows(page, "Stitched", stitch(*flow.sample([7, 8])))
+    slide(page, "Keep", 0.7)
+    expect(page.locator("#edit-result")).to_contain_text("Choose two pictures")
+    press(page, "Stitch and edit")
     stitched = np.array(picture(page, "Stitched"))
     shrunk, mixed = edit(flow, stitched, [0.7], ["shrink", "mix"], seed=7)[:, 0]
     assert_shows(page, "Noise shrunk", shrunk)
@@ -109,15 +109,16 @@ def test_only_the_apps_own_files_are_served_or_read(page, app, home):
     for name in (private, "private.jpg", f"{cache}/..%2F..%2F..%2Fprivate.jpg", app.address):
         assert page.request.get(f"{api}/file={name}").status == 403
 
-    def translation_of(path, model):
-        file = {"path": str(path), "meta": {"_type": "gradio.FileData"}}
-        data = {"data": [file, model, "distill", 1, "forward", [], 1, 0, ""]}
-        event = page.request.post(f"{api}/call/translate", data=data).json()["event_id"]
-        return page.request.get(f"{api}/call/translate/{event}", timeout=PATIENCE).text()
+    def call(name, *data):
+        event = page.request.post(f"{api}/call/{name}", data={"data": data}).json()["event_id"]
+        return page.request.get(f"{api}/call/{name}/{event}", timeout=PATIENCE).text()
 
-    assert "event: complete" in translation_of(cache / "own.jpg", "cat2dog")
-    assert "event: error" in translation_of(private, "cat2dog")
-    assert "event: error" in translation_of(cache / "own.jpg", str(FIXTURES / "translation-1"))
+    own, others = (
+        {"path": str(path), "meta": {"_type": "gradio.FileData"}} for path in (cache / "own.jpg", private)
+    )
+    assert "event: complete" in call("explain", "two-digits", own)
+    assert "event: error" in call("explain", "two-digits", others)
+    assert "event: error" in call("explain", str(home / "runs" / "two-digits"), own)
 
 
 def test_nothing_is_tracked_or_answered_under_another_name(page, app):
