@@ -49,8 +49,8 @@ class NeighbourIndex:
             self._index.train(self._prepared(points[np.sort(sample)]))
         for start in range(0, self.size, CHUNK_ROWS):
             self._index.add(self._prepared(points[start : start + CHUNK_ROWS]))
-        # faiss is asked last, because it aborts the process where the driver is unfit.
-        if not self._is_exact and chosen_device().type == "cuda" and faiss.get_num_gpus():
+        # faiss is asked last, because it aborts the process where the driver or the card is unfit.
+        if not self._is_exact and _has_faiss_kernels(chosen_device()) and faiss.get_num_gpus():
             self._gpu_index = faiss.index_cpu_to_gpus_list(self._index, gpus=[chosen_device().index])
 
     def search(self, queries: NDArray[Any], k: int) -> tuple[NDArray[np.float32], NDArray[np.int64]]:
@@ -87,6 +87,11 @@ class NeighbourIndex:
         if self.metric == "cosine":
             return points / np.maximum(np.linalg.norm(points, axis=1, keepdims=True), 1e-12)
         return points
+
+
+def _has_faiss_kernels(device: torch.device) -> bool:
+    """faiss's wheels are built for Volta (sm_70) and later."""
+    return device.type == "cuda" and torch.cuda.get_device_capability(device) >= (7, 0)
 
 
 class _FlatIndex:

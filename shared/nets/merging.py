@@ -34,25 +34,27 @@ class MergingBlocks(nn.Module):
             mixed = F.scaled_dot_product_attention(query, key, value, bias if x.shape[1] < count else None)
             x = x + block.ls1(attention.proj(mixed.transpose(1, 2).flatten(2)))
             if number in self.kept:
-                heeded = (attention.scale * query[:, :, :1] @ key.mT + bias).softmax(-1).mean((1, 2))
-                x, sizes = merge(x, sizes, block.norm2(x), heeded, round(self.kept[number] * count))
+                cls_attention = (attention.scale * query[:, :, :1] @ key.mT + bias).softmax(-1).mean((1, 2))
+                x, sizes = merge(x, sizes, block.norm2(x), cls_attention, round(self.kept[number] * count))
             x = x + block.ls2(block.mlp(block.norm2(x)))
         return x
 
 
-def merge(tokens: Tensor, sizes: Tensor, looks: Tensor, heeded: Tensor, count: int) -> tuple[Tensor, Tensor]:
+def merge(
+    tokens: Tensor, sizes: Tensor, features: Tensor, cls_attention: Tensor, count: int
+) -> tuple[Tensor, Tensor]:
     """`count` means of `tokens` (B, N, C), with their `sizes` (B, count, 1). The first token stays alone.
 
-    Those that stay are much `heeded` (B, N), and in `looks` (B, N, C) unlike any that is heeded more.
-    Each of the others joins the one that it is most like.
+    Those that stay get much class-token attention, `cls_attention` (B, N), and have `features` (B, N, C)
+    unlike those of any token that gets more. Each of the others joins the one that it is most like.
     """
-    directions = F.normalize(looks, dim=-1)
+    directions = F.normalize(features, dim=-1)
     alike = directions @ directions.mT
     alike[:, :, 0] = -2
-    novelty = 1 - alike.masked_fill(heeded[:, None] <= heeded[:, :, None], -1).amax(-1)
-    worth = novelty * heeded.sqrt()
-    worth[:, 0] = torch.inf
-    staying = worth.topk(count).indices
+    novelty = 1 - alike.masked_fill(cls_attention[:, None] <= cls_attention[:, :, None], -1).amax(-1)
+    importance = novelty * cls_attention.sqrt()
+    importance[:, 0] = torch.inf
+    staying = importance.topk(count).indices
     groups = torch.take_along_dim(alike, staying[:, None], 2).argmax(-1)
     groups.scatter_(1, staying, torch.arange(count).expand_as(staying))
     weighted = torch.cat([tokens * sizes, sizes], dim=-1)

@@ -43,7 +43,7 @@ def test_a_point_is_not_its_own_neighbour_even_among_duplicates(either_library):
     assert nearest_others(np.ones((1, 4)), 3)[1].shape == (1, 0)
 
 
-def test_faiss_is_asked_for_a_gpu_only_if_one_was_chosen(monkeypatch):
+def test_faiss_is_asked_for_a_gpu_only_if_one_was_chosen_that_it_has_kernels_for(monkeypatch):
     faiss = pytest.importorskip("faiss")
     monkeypatch.setattr(faiss, "get_num_gpus", Mock(return_value=1))
     monkeypatch.setattr(faiss, "index_cpu_to_gpus_list", Mock())
@@ -53,5 +53,9 @@ def test_faiss_is_asked_for_a_gpu_only_if_one_was_chosen(monkeypatch):
     NeighbourIndex(points, exact_up_to=10)
     faiss.get_num_gpus.assert_not_called()
     monkeypatch.setattr(devices, "_chosen", torch.device("cuda", 1))
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: (6, 1))
+    NeighbourIndex(points, exact_up_to=10)
+    faiss.get_num_gpus.assert_not_called()
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: (7, 0))
     NeighbourIndex(points, exact_up_to=10)
     assert faiss.index_cpu_to_gpus_list.call_args.kwargs == {"gpus": [1]}
