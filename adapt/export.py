@@ -7,9 +7,10 @@ from shared.cli import main
 def export(settings: ExportSettings) -> None:
     from adapt.runs.onnx_export import export_run
 
-    export_run(settings.run, settings.out)
-    megabytes = settings.out.stat().st_size / 1e6
-    print(f"Exported {settings.out} ({megabytes:.0f} MB): images -> probabilities, unknown")
+    files = export_run(settings.run, settings.out, settings.prepared)
+    names, megabytes = " and ".join(map(str, files)), sum(file.stat().st_size for file in files) / 1e6
+    taken = "prepared tensors" if settings.prepared else "images"
+    print(f"Exported {names} ({megabytes:.0f} MB): {taken} -> probabilities, unknown")
 
 
 if __name__ == "__main__":

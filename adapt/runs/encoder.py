@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from PIL import Image
 
-from adapt.runs.own_model import OwnBackbone
+from adapt.own.model import OwnBackbone
 from shared.data.domain import Domain
 from shared.data.features.extraction import Extractor
 from shared.data.features.large_arrays import in_parts, stacked
@@ -30,22 +30,27 @@ class Encoder:
             Extractor(backbone, device, "float32" if isinstance(backbone, OwnBackbone) else None)
             for backbone in backbones
         ]
-        self.size = max(backbone.framing.side for backbone in backbones)
+        self.size = max(side for backbone in backbones for side in backbone.framing.resized)
 
     def __call__(self, domain: Domain, cache: bool = True) -> Domain:
         if domain.files is None or len(self.extractors) == 1:
             return self.extractors[0](domain, cache)
-        matrices = []
-        for extractor in self.extractors:  # the first leaves out the unreadable images
+        matrices: list[np.ndarray] = []
+        for extractor in self.extractors[::-1]:  # so that the appearance is of the first one's view
             domain = extractor(replace(domain, features=None), cache)
-            matrices.append(domain.matrix)
+            matrices.insert(0, domain.matrix)
         parts = map(_joined, zip(*map(in_parts, matrices), strict=True))
         shape = (len(domain), sum(matrix.shape[1] for matrix in matrices))
         return replace(domain, features=stacked(parts, shape, np.float16))
 
     def of_images(self, images: Sequence[Image.Image]) -> np.ndarray:
-        features = [extractor.of_images(images) for extractor in self.extractors]
-        return _joined(features) if len(features) > 1 else features[0]
+        return self.describe(images)[0]
+
+    def describe(self, images: Sequence[Image.Image]) -> tuple[np.ndarray, np.ndarray]:
+        features, appearances = zip(
+            *(extractor.describe(images) for extractor in self.extractors), strict=True
+        )
+        return _joined(features) if len(features) > 1 else features[0], appearances[0]
 
 
 def _joined(features: Sequence[np.ndarray]) -> np.ndarray:
@@ -54,19 +59,17 @@ def _joined(features: Sequence[np.ndarray]) -> np.ndarray:
 
 
 def save_backbone(path: Path, backbone: Backbone, **notes: object) -> None:
-    design = backbone.design if isinstance(backbone, OwnBackbone) else None
-    header = {"name": backbone.name, "size": backbone.size, "design": design, **notes}
-    save_tensors(path, backbone.state_dict(), header)
+    tensors, header = backbone.stored() if isinstance(backbone, OwnBackbone) else (backbone.state_dict(), {})
+    save_tensors(path, tensors, {"name": backbone.name, "size": backbone.size, **header, **notes})
 
 
 def load_backbone(path: Path) -> Backbone:
-    """It needs no download and no other file."""
-    weights, header = load_tensors(path)
+    """It needs no download, no other file and no code of the user's."""
+    tensors, header = load_tensors(path)
     if header.get("design"):
-        backbone: Backbone = OwnBackbone(header["design"])
-    else:
-        backbone = Backbone(header["name"], header["size"], pretrained=False, recorded=True)
-    backbone.load_state_dict(weights)
+        return OwnBackbone.from_stored(tensors, header).requires_grad_(False)
+    backbone = Backbone(header["name"], header["size"], pretrained=False, recorded=True)
+    backbone.load_state_dict(tensors)
     return backbone.requires_grad_(False)
 
 

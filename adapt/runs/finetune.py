@@ -26,7 +26,8 @@ from shared.data.pixels.augment import Augmentation
 from shared.devices import autocast
 from shared.errors import UserError
 from shared.messages import log, progress
-from shared.nets.backbones import Backbone, Framing
+from shared.nets.backbones import Backbone
+from shared.nets.framing import Framing
 from shared.runs.folder import Run
 from shared.training.loop import train
 from shared.training.schedule import Schedule

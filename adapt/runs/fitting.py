@@ -7,13 +7,13 @@ from itertools import count
 import numpy as np
 
 from adapt import methods
+from adapt.own.model import OwnModel
 from adapt.runs import encoder
 from adapt.runs.answers import GivenLabels
 from adapt.runs.features import Features
 from adapt.runs.local import FITTED_ON, remember_settings
 from adapt.runs.model import PREDICTIONS, REPORT_DATA, RESULTS
 from adapt.runs.outputs import REPORT
-from adapt.runs.own_model import OwnModel
 from adapt.settings import Settings
 from shared import processes
 from shared.data.cache import cache_key

@@ -9,22 +9,26 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import torch
 from PIL import Image
+from torch import Tensor
 
 from adapt.methods import load_adapter
+from adapt.own.model import OwnBackbone, OwnModel, linear_head
+from adapt.own.record import in_words, read_record
 from adapt.report.data import Neighbour, ReportData
 from adapt.runs.encoder import STAGE, Encoder, load_backbone, require_made_by
 from adapt.runs.local import LocalInputs, local_inputs
 from adapt.runs.scores import score
-from adapt.settings import ApplySettings, backbone_names
-from shared import processes
-from shared.data.domain import Domain, merge
-from shared.data.images import report_skipped
-from shared.data.inputs import read_domain, require_used
+from adapt.settings import backbone_names
+from adapt.watch.batches import batch_report
+from adapt.watch.storage import load_watch
+from adapt.watch.watch import Outcomes, Verdicts, Watch, tensors_of
+from shared.data.domain import Domain
+from shared.data.features.large_arrays import in_parts
 from shared.devices import choose_device
-from shared.errors import UserError, require_positive
+from shared.errors import UserError
 from shared.nets.backbones import Backbone
-from shared.reports.spreadsheets import write_csv
 from shared.runs.folder import Run
 
 KIND = "adapt"
@@ -64,6 +68,11 @@ class AdaptedModel:
             raise UserError(f"{path} is missing or damaged; run adapt.run again.") from error
 
     @cached_property
+    def watch(self) -> Watch | None:
+        """Runs before format 4 have none."""
+        return load_watch(self.run)
+
+    @cached_property
     def report_data(self) -> ReportData:
         return ReportData.load(self.run.folder / REPORT_DATA)
 
@@ -87,6 +96,17 @@ class AdaptedModel:
             Backbone(name, config["image_size"], recorded=True) for name in backbone_names(config["backbone"])
         ]
 
+    @property
+    def own(self) -> OwnModel | None:
+        """The user's model, if its head is the run's classifier."""
+        if (record := read_record(self.run)) is None or not isinstance(self.backbones[0], OwnBackbone):
+            return None
+        scores = self.adapter.classifier_.scores_
+        head = linear_head(scores.matrix.T, scores.offset, self.run.folder)
+        return OwnModel(
+            self.backbones[0], head, self.classes, None, tuple(record["missing"]), tuple(record["evidence"])
+        )
+
     @cached_property
     def extractor(self) -> Encoder:
         return Encoder(self.backbones, self.device)
@@ -105,29 +125,70 @@ class AdaptedModel:
 
         With ``adapted=False``, the source classifier sees the features unmoved.
         """
-        starts = range(0, len(domain), batch_size)
-        table = pd.concat(self._classify(domain.matrix[at : at + batch_size], adapted) for at in starts)
-        return table.set_axis(pd.Index(domain.items, name="item")).round(4).reset_index()
+        if adapted:
+            return self.tabled(domain.items, self.assess(domain, batch_size))
+        parts = map(self.adapter.classifier_.predict_proba, in_parts(domain.matrix))
+        numbers, confidence = np.hstack([(part.argmax(1), part.max(1)) for part in parts])
+        return self._table(domain.items, numbers.astype(int), confidence, np.nan)
+
+    def report_on(self, batch: Domain) -> dict[str, Any]:
+        """Whether a batch that has its features has drifted, with its estimated accuracy and its shares."""
+        return batch_report(batch, self.assess(batch), self.adapter, self.watch)
+
+    def assess(self, domain: Domain, batch_size: int = ROWS_AT_ONCE) -> Outcomes:
+        if domain.matrix.shape[1] != self.adapter.n_features_in_:
+            raise UserError(
+                f"The features of {domain.name} have width {domain.matrix.shape[1]}, and the run takes "
+                f"{self.adapter.n_features_in_}."
+            )
+        parts = (tensors_of(domain, slice(at, at + batch_size)) for at in range(0, len(domain), batch_size))
+        return Outcomes.of(self.forward(*part) for part in parts)
+
+    def tabled(self, items: list[str], *outcomes: Outcomes) -> pd.DataFrame:
+        numbers, sure, unknown = (torch.cat([part[column] for part in outcomes]) for column in range(3))
+        return self._table(items, numbers.numpy(), sure.double().numpy(), unknown.double().numpy())
+
+    def forward(self, x: Tensor, appearance: Tensor | None) -> Verdicts:
+        """The adapter under its watch, for features (B, d). This is what an export computes."""
+        if self.watch is not None:
+            return self.watch(self.adapter, x, appearance)
+        never = torch.zeros_like(x[:, 0], dtype=torch.bool)
+        return Verdicts(*self.adapter.forward(x), never, never, never, never, x[:, :0])
 
     def evaluate(
         self, domain: Domain, batch_size: int = ROWS_AT_ONCE, also_in_source: Collection[int] = ()
     ) -> tuple[pd.DataFrame, pd.DataFrame, dict[str, Any]]:
         """The predictions before and after the move, and their scores against the domain's labels."""
-        before, after = self.predict(domain, batch_size, adapted=False), self.predict(domain, batch_size)
+        after = self.predict(domain, batch_size)
+        before, scores = self.scored(domain, after, also_in_source)
+        return before, after, scores
+
+    def scored(
+        self, domain: Domain, after: pd.DataFrame, also_in_source: Collection[int] = ()
+    ) -> tuple[pd.DataFrame, dict[str, Any]]:
+        """The predictions before the move, and the scores. No gain is claimed over a guess at their model."""
+        before = self.predict(domain, adapted=False)
         columns = {"source_only": before.prediction, self.run.config["method"]: after.prediction}
         given = np.flatnonzero(self.adapter.was_labelled(domain.matrix))
         left_out = {
             "their labels were given to learn from": given,
             "they are also in the source": also_in_source,
         }
-        return before, after, score(domain, self.classes, columns, after.unknown >= 0.5, left_out)
+        scores = score(domain, self.classes, columns, after.unknown >= 0.5, left_out)
+        if record := read_record(self.run):
+            scores |= {"own_model": record, "notes": [in_words(record), *scores["notes"]]}
+            if not record["confirmed"]:
+                scores.pop("gain", None)
+        return before, scores
 
     def explain(self, image: Image.Image | np.ndarray, neighbours: int = 3) -> tuple[Prediction, Prediction]:
         """The answers for one RGB image, or one feature vector, before and after the move."""
-        feature = self.extractor.of_images([image]) if isinstance(image, Image.Image) else image[None]
+        is_image = isinstance(image, Image.Image)
+        feature, looks = self.extractor.describe([image]) if is_image else (np.asarray(image)[None], None)  # type: ignore[list-item]
+        alone = Domain("the image", [""], [""], features=feature, appearance=looks)
 
         def answer(position: np.ndarray, adapted: bool) -> Prediction:
-            name, sure, unknown = self._classify(feature, adapted).iloc[0]
+            _, name, sure, unknown = self.predict(alone, adapted=adapted).iloc[0]
             return Prediction(name, sure, self._neighbours(position[0], neighbours), unknown)
 
         return answer(feature, False), answer(self.adapter.transform(feature), True)
@@ -137,54 +198,12 @@ class AdaptedModel:
             return []
         return self.report_data.neighbours(feature, count, self.local.references if self.local else [])
 
-    def _classify(self, features: np.ndarray, adapted: bool) -> pd.DataFrame:
-        if adapted:
-            probabilities, unknown = self.adapter.assess(features)
-        else:
-            probabilities, unknown = (
-                self.adapter.classifier_.predict_proba(features),
-                np.full(len(features), np.nan),
-            )
-        names = np.array(self.classes)[probabilities.argmax(1)]
-        return pd.DataFrame({"prediction": names, "confidence": probabilities.max(1), "unknown": unknown})
-
-
-def apply_run(settings: ApplySettings) -> tuple[pd.DataFrame, dict[str, Any]]:
-    """Write the predictions to ``out``; return that table and its scores, if labelled.
-
-    Inputs that were left out are listed beside it, in ``<name>.skipped.csv``.
-    """
-    require_positive(batch_size=settings.batch_size)
-    if not settings.inputs:
-        raise UserError("Name the images to classify after the run's folder.")
-    _check_output(out := settings.out)
-    model = AdaptedModel(settings.run, settings.device)
-    domains = [read_domain(path, model.classes, settings.data_root) for path in settings.inputs]
-    require_used(settings.data_root, domains)
-    if all(domain.files is not None for domain in domains):
-        domains = [merge(domains)]  # One bad file among many named ones is then only left out.
-    domain = merge([model.extract(domain) for domain in domains])
-    report_skipped(domain.skipped)
-    _, after, scores = model.evaluate(domain, settings.batch_size)
-
-    left_out = out.with_suffix(".skipped.csv")
-    if domain.skipped:
-        scores["notes"].append(f"Inputs left out: {len(domain.skipped):,}; {left_out} names each.")
-    if processes.is_main():
-        write_csv(out, after)
-        left_out.unlink(missing_ok=True)
-        if domain.skipped:
-            write_csv(left_out, pd.DataFrame(domain.skipped))
-    return after, scores
-
-
-def _check_output(out: Path) -> None:
-    """Only earlier predictions are ever replaced: never an input, a label file or a run's weights."""
-    if out.exists() and not out.is_file():
-        raise UserError(f"{out} is not a file; `out` is the CSV to write, such as predictions.csv.")
-    if out.is_file() and out.stat().st_size > 0:
-        with out.open("rb") as file:
-            if file.readline(100).strip().removesuffix(b",unknown") != b"item,prediction,confidence":
-                raise UserError(
-                    f"{out} exists and holds something other than predictions; choose another `out`."
-                )
+    def _table(
+        self, items: list[str], numbers: np.ndarray, confidence: np.ndarray, unknown: Any
+    ) -> pd.DataFrame:
+        columns = {
+            "prediction": np.array(self.classes)[numbers],
+            "confidence": confidence,
+            "unknown": unknown,
+        }
+        return pd.DataFrame({"item": items, **columns}).round(4)

@@ -1,151 +1,161 @@
-"""A finished run as one ONNX file, from RGB pixels of any size to probabilities. It needs no code of ours."""
+"""A finished run as an ONNX file, from RGB pixels of any size to probabilities. It needs no code of ours."""
 
 import json
-import logging
-import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 import onnx
+import onnx.version_converter
 import torch
+from google.protobuf.message import DecodeError
 from torch import Tensor, nn
 
 from adapt.estimators.transport_maps import Affine, ClassFlow, Identity
+from adapt.own.graph import Graph, exported
+from adapt.own.model import PLACEHOLDER, OwnBackbone
 from adapt.runs.model import AdaptedModel
 from adapt.uncertainty.calibration import Calibrator
+from shared.data.features.appearance import appearance_of
 from shared.errors import UserError
-from shared.nets.backbones import Framing
-from shared.runs.atomic import atomic_path
+from shared.nets.backbones import Backbone
 
-OPSET = 18
 INPUT = "images"
 OUTPUTS = ["probabilities", "unknown"]
-_MODES = {"bilinear": "linear", "bicubic": "cubic"}
+_USAGE = {
+    False: "uint8 RGB (N, height, width, 3), upright, of any size. The graph does the preprocessing itself.",
+    True: "float32 (N, 3, height, width), already resized and normalised as `preprocessing` says.",
+}
 
 
 class Deployed(nn.Module):
-    """Each backbone's view (B, 3, size, size) in [0, 1] -> `OUTPUTS`, as `Adapter.assess` computes them."""
+    """Images, or a `prepared` tensor for each backbone -> `OUTPUTS`, as `AdaptedModel` computes them."""
 
-    def __init__(self, model: AdaptedModel) -> None:
+    def __init__(self, model: AdaptedModel, prepared: bool) -> None:
         super().__init__()
-        self.adapter, self.backbones = model.adapter, nn.ModuleList(model.backbones)
+        self.model, self.prepared, self.watch = model, prepared, model.watch  # read before tracing
+        self.backbones: Any = nn.ModuleList(model.backbones)
         self.field = getattr(model.adapter.transport_, "field", None)  # so that its weights are exported
 
-    def forward(self, *views: Tensor) -> tuple[Tensor, Tensor]:
-        features = [backbone(view) for backbone, view in zip(self.backbones, views, strict=True)]
+    def forward(self, *inputs: Tensor) -> tuple[Tensor, Tensor]:
+        if self.prepared:
+            views = [
+                x * b.normalise.std + b.normalise.mean for b, x in zip(self.backbones, inputs, strict=True)
+            ]
+        else:
+            views = [backbone.framing.of_tensor(inputs[0]) / 255 for backbone in self.backbones]
+        features, inner = zip(
+            *(b.with_inner(view) for b, view in zip(self.backbones, views, strict=True)), strict=True
+        )
         x = (
             torch.cat([nn.functional.normalize(part) for part in features], 1)
             if features[1:]
             else features[0]
         )
-        predicted = self.adapter.classifier_.scores_(self.adapter.transport_(x, 1.0)).argmax(1)
-        return self.adapter.answers_(x, *self.adapter.calibrator_(x, predicted))
+        return self.model.forward(x, appearance_of(views[0], inner[0]))[:2]
 
 
-def export_run(run: Path | str, out: Path | str) -> None:
-    """Write `run` to `out`. The input is uint8 (N, height, width, 3); the metadata names the classes."""
-    out = Path(out)
-    if out.suffix.lower() != ".onnx" or out.is_dir():
-        raise UserError(f"`out` is the ONNX file to write, such as model.onnx, not {out}.")
+def export_run(run: Path | str, out: Path | str, prepared: bool = False) -> list[Path]:
+    """Write `run` to `out`, and return the files: over 2 GB, a second one holds the weights.
+
+    The input is uint8 (N, height, width, 3) or, if `prepared`, the normalised tensor that the backbone takes.
+    The metadata names the classes.
+    """
+    _check_output(out := Path(out))
     model = AdaptedModel(run, "cpu")
     if not isinstance(model.adapter.calibrator_, Calibrator):
         raise UserError(f"{run} has no calibration yet; run its adapt.run command again.")
     if not isinstance(model.adapter.transport_, Identity | Affine | ClassFlow):
         raise UserError("Only runs of the methods flow, coral, mean and none can be exported.")
-    framings = [backbone.framing for backbone in model.backbones]
-    resizers = [_resizer(framing, f"view{number}") for number, framing in enumerate(framings)]
-    batch = torch.export.Dim("batch")
-    with _quietly():
-        program = torch.onnx.export(
-            Deployed(model).eval(),
-            tuple(torch.rand(2, 3, framing.size, framing.size) for framing in framings),
-            input_names=[resizer.output[0].name for resizer in resizers],
-            output_names=OUTPUTS,
-            opset_version=OPSET,
-            dynamic_shapes=(tuple({0: batch} for _ in framings),),
-            verbose=False,
-        )
-    assert program is not None
-    exported = program.model_proto
-    _prepend(exported.graph, resizers)
-    _drop_traces(exported)
-    preprocessing = [
-        asdict(backbone.framing) | {key: backbone.model.pretrained_cfg[key] for key in ("mean", "std")}
-        for backbone in model.backbones
-    ]
-    usage = "uint8 RGB (N, height, width, 3), upright, of any size. The graph does the preprocessing itself."
+    backbones, free = model.backbones, torch.export.Dim.DYNAMIC
+    examples = [torch.rand(2, 3, *backbone.framing.size) for backbone in backbones]
+    examples = examples if prepared else [torch.zeros(2, 301, 403, 3, dtype=torch.uint8)]
+    names = [INPUT, *(f"{INPUT}_{number}" for number in range(2, len(examples) + 1))]
+    axes = ["batch"] if prepared else ["batch", "height", "width"]
+    graph = exported(
+        Deployed(model, prepared).eval(),
+        tuple(examples),
+        input_names=names,
+        output_names=OUTPUTS,
+        dynamic_shapes=(tuple(dict.fromkeys(range(len(axes)), free) for _ in examples),),
+    )
+    batch = 0
+    if isinstance(own := backbones[0], OwnBackbone) and own.graph:
+        graph, batch = _with_own_graph(graph, own.graph), own.model.batch
+    _name_axes(graph.model.graph, axes, batch)
     metadata = {
         "classes": json.dumps(model.classes),
-        "preprocessing": json.dumps(preprocessing),
-        INPUT: usage,
+        "preprocessing": json.dumps([_preprocessing(backbone) for backbone in backbones]),
+        INPUT: _USAGE[prepared],
     }
-    onnx.helper.set_model_props(exported, metadata)
-    with atomic_path(out) as partial:
-        onnx.save(exported, partial)
+    onnx.helper.set_model_props(graph.model, metadata)
+    return graph.save(out)
 
 
-def _resizer(framing: Framing, view: str) -> onnx.GraphProto:
-    """`Framing` in ONNX, from `INPUT` to `view`. With these options, Resize is Pillow's."""
-    if framing.interpolation not in _MODES:
-        raise UserError(f"ONNX has no {framing.interpolation} interpolation, which this model is resized by.")
-    size = framing.size
-    graph = onnx.parser.parse_graph(f"""
-        resize (uint8[batch, height, width, 3] {INPUT}) => (float[batch, 3, {size}, {size}] view)
-        <int64[2] side = {{{framing.side}, {framing.side}}}, int64[2] size = {{{size}, {size}}},
-         int64[2] axes = {{2, 3}}, float zero = {{0.0}}, float two = {{2.0}}, float white = {{255.0}}>
-        {{
-            first = Transpose <perm = [0, 3, 1, 2]> ({INPUT})
-            pixels = Cast <to = 1> (first)
-            sides = Shape <start = 2> (pixels)
-            shorter = {"ReduceMin" if framing.keep_ratio else "Identity"} (sides)
-            product = Mul (sides, side)
-            sizes = Div (product, shorter)
-            lead = Shape <end = 2> (pixels)
-            shape = Concat <axis = 0> (lead, sizes)
-            resized = Resize <mode = "{_MODES[framing.interpolation]}", antialias = 1, cubic_coeff_a = -0.5,
-                exclude_outside = 1> (pixels, , , shape)
-            spare = Sub (sizes, size)
-            spare_float = Cast <to = 1> (spare)
-            half = Div (spare_float, two)
-            half_round = Round (half)
-            starts = Cast <to = 7> (half_round)
-            ends = Add (starts, size)
-            cropped = Slice (resized, starts, ends, axes)
-            whole = Round (cropped)
-            clipped = Clip (whole, zero, white)
-            view = Div (clipped, white)
-        }}""")
-    return onnx.compose.add_prefix_graph(graph, f"{view}/", rename_inputs=False)
+def _check_output(out: Path) -> None:
+    """Only an earlier export is ever replaced, and never the user's own ONNX file."""
+    if out.suffix.lower() != ".onnx" or out.is_dir():
+        raise UserError(f"`out` is the ONNX file to write, such as model.onnx, not {out}.")
+    if out.is_file() and out.stat().st_size > 0:
+        try:
+            earlier = onnx.load(out, load_external_data=False)
+        except DecodeError:
+            earlier = onnx.ModelProto()
+        keys = {entry.key for entry in earlier.metadata_props}
+        if [value.name for value in earlier.graph.output] != OUTPUTS or not keys >= {"classes", INPUT}:
+            raise UserError(f"{out} exists and is not an earlier export; choose another `out`.")
 
 
-def _prepend(graph: onnx.GraphProto, resizers: list[onnx.GraphProto]) -> None:
-    nodes = [*(node for resizer in resizers for node in resizer.node), *graph.node]
-    graph.ClearField("node")
-    graph.node.extend(nodes)
-    graph.initializer.extend(constant for resizer in resizers for constant in resizer.initializer)
-    graph.ClearField("input")
-    graph.input.append(resizers[0].input[0])
-
-
-def _drop_traces(message: Any) -> None:
-    """The exporter notes on every node the path of the source file that made it."""
-    for description, value in message.ListFields():
-        if description.name in ("metadata_props", "doc_string"):
-            message.ClearField(description.name)
-        elif description.message_type is not None:
-            for member in value if description.is_repeated else [value]:
-                _drop_traces(member)
-
-
-@contextmanager
-def _quietly() -> Iterator[None]:
-    """The exporter warns of its own internals, which the user can do nothing about."""
-    logging.disable(logging.WARNING)
+def _with_own_graph(ours: Graph, theirs: Graph) -> Graph:
+    """`ours` with `theirs` in the place of its `PLACEHOLDER`, both in the later of their opsets."""
+    version = max(map(_opset, (ours.model, theirs.model)))
     try:
-        with warnings.catch_warnings(action="ignore"), torch.no_grad():
-            yield
-    finally:
-        logging.disable(logging.NOTSET)
+        outer, inner = (
+            model if _opset(model) == version else onnx.version_converter.convert_version(model, version)
+            for model in (ours.model, theirs.model)
+        )
+    except RuntimeError as error:
+        raise UserError(
+            f"Your model does not convert to opset {version}; export it in that and run again."
+        ) from error
+    inner = onnx.compose.add_prefix(inner, "own/")
+    nodes = []
+    for node in outer.graph.node:
+        if f"{node.domain}::{node.op_type}" == PLACEHOLDER:
+            nodes.append(onnx.helper.make_node("Identity", node.input, [inner.graph.input[0].name]))
+            nodes.extend(inner.graph.node)
+            node = onnx.helper.make_node("Identity", [inner.graph.output[0].name], node.output)
+        nodes.append(node)
+    tensors = [*outer.graph.initializer, *inner.graph.initializer]
+    body = onnx.helper.make_graph(nodes, outer.graph.name, outer.graph.input, outer.graph.output, tensors)
+    used = {node.domain for node in nodes}
+    opsets = {
+        entry.domain: entry for entry in (*inner.opset_import, *outer.opset_import) if entry.domain in used
+    }
+    model = onnx.helper.make_model(
+        body, opset_imports=opsets.values(), ir_version=max(outer.ir_version, inner.ir_version)
+    )
+    return Graph(model, ours.weights | theirs.weights)
+
+
+def _opset(model: onnx.ModelProto) -> int:
+    return next(entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx"))
+
+
+def _name_axes(graph: onnx.GraphProto, names: list[str], batch: int) -> None:
+    """The batch stays fixed, if it is in the user's own file."""
+    graph.ClearField("value_info")
+    for values, count in ((graph.input, len(names)), (graph.output, 1)):
+        for sides in (value.type.tensor_type.shape.dim for value in values):
+            for side, name in zip(sides, names[:count], strict=False):
+                side.dim_param = name
+            if batch:
+                sides[0].dim_value = batch
+
+
+def _preprocessing(backbone: Backbone) -> dict[str, Any]:
+    """`size`, `side` and `keep_ratio` are enough for a square input; `framing` says everything."""
+    framing = backbone.framing
+    square = {"size": max(framing.size), "side": max(framing.resized), "keep_ratio": framing.fit != "squash"}
+    colours = {key: backbone.model.pretrained_cfg[key] for key in ("mean", "std")}
+    return square | {"interpolation": framing.interpolation, **colours, "framing": asdict(framing)}

@@ -5,19 +5,23 @@ import re
 from collections import Counter
 from pathlib import Path
 
+from adapt.own import record
+from adapt.own.model import OwnModel
 from adapt.runs.answers import read_answers, take_answers
-from adapt.runs.features import OnProgress, extract
+from adapt.runs.features import Features, OnProgress, extract
 from adapt.runs.fitting import fit_run
 from adapt.runs.local import completed
 from adapt.runs.model import KIND, AdaptedModel
 from adapt.runs.outputs import write_outputs
 from adapt.runs.problem import Problem, read_problem
 from adapt.settings import Settings
+from adapt.watch.storage import save_watch
+from adapt.watch.watch import Watch
 from shared import processes
 from shared.data.cache import cache_key
-from shared.data.datasets.domains import require_a_dataset_in
 from shared.devices import choose_device
 from shared.messages import log
+from shared.runs.atomic import write_json
 from shared.runs.folder import Run
 
 
@@ -27,10 +31,8 @@ def run_adaptation(settings: Settings, on_progress: OnProgress = lambda done, wh
     The same settings again resume the run, or refit it if the images or the given labels have changed.
     """
     on_progress(0.0, "Reading the data")
-    settings = completed(settings)
-    if settings.dataset is not None:
-        require_a_dataset_in(settings.data_root, [settings.dataset])
-    problem = read_problem(settings)
+    given, settings = settings, completed(settings)
+    problem = read_problem(settings, own=None if settings is given else _stored_model(settings))
     settings, config, own, classes = problem.settings, problem.config, problem.own, problem.classes
     choose_device(settings.device)
     names = [config["dataset"], *config["source"][:3], "to", config["target"], config["method"]]
@@ -45,6 +47,7 @@ def run_adaptation(settings: Settings, on_progress: OnProgress = lambda done, wh
         fit_run(features, answers, own, settings, run)
         on_progress(0.85, "Writing the report")
         model = AdaptedModel(run.folder, settings.device)
+        processes.on_main(lambda: _prepare_for_service(model, features, own))
         processes.on_main(lambda: write_outputs(model, features, answers, settings))
     on_progress(1.0, "Done")
     return model
@@ -54,6 +57,19 @@ def folder_name(names: list[str | None], settings: object) -> str:
     """Readable ``names`` and a digest of the ``settings``, so that other settings get another folder."""
     words = [re.sub(r"\W+", "_", Path(name).stem)[:12] for name in names if name]
     return "-".join([*words, cache_key(json.dumps(settings, default=str))[:6]])
+
+
+def _prepare_for_service(model: AdaptedModel, features: Features, own: OwnModel | None) -> None:
+    """Add the watch, and what is known of the user's model."""
+    save_watch(model.run, Watch.of(model.adapter, features.source, features.target))
+    if own is not None and own.head is not None:
+        write_json(model.run.folder / record.FILE, own.record)
+
+
+def _stored_model(settings: Settings) -> OwnModel | None:
+    """A refit that repeats no settings takes the user's model from the run, and runs none of their code."""
+    assert settings.out is not None
+    return AdaptedModel(settings.out, settings.device).own if (settings.out / record.FILE).exists() else None
 
 
 def _describe(problem: Problem) -> str:
@@ -67,10 +83,6 @@ def _describe(problem: Problem) -> str:
         role = "Source" if any(domain is source for source in problem.sources) else "Target"
         lines.append(f"{role} {place}: {len(domain):,} items, {len(domain.classes)} classes ({listed}{more})")
     if (own := problem.own) is not None:
-        framing, config = own.backbone.framing, own.backbone.design["preprocessing"]
         head = f"a head for {', '.join(own.classes[:40])}" if own.classes else "no head"
-        lines.append(
-            f"Your {own.backbone.name} has {head}. Images are resized to {framing.side} px "
-            f"({framing.interpolation}) and cut to {framing.size}; mean {config['mean']}, std {config['std']}"
-        )
+        lines.append(f"{own.backbone.name} has {head}. Images are {own.backbone.preprocessing}")
     return "\n".join(lines)

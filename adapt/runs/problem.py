@@ -5,21 +5,24 @@ from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from adapt.own.model import OwnModel
+from adapt.own.timm_models import FOLDER, model_folder
 from adapt.runs.encoder import require_made_by
-from adapt.runs.own_model import OwnModel, model_folder, read_own_model, with_classes
-from adapt.settings import DEFAULT_BACKBONE, DIGITS_BACKBONE, FINETUNE_BACKBONE, Settings
+from adapt.runs.own_problem import with_head, with_own_model
+from adapt.settings import DEFAULT_BACKBONE, DIGITS_BACKBONE, FINETUNE_BACKBONE, PREPROCESSING, Settings
+from shared.data.data_root import require_root_used
 from shared.data.datasets import digits
 from shared.data.datasets.domains import BENCHMARKS, benchmark_name, is_tree, open_dataset
 from shared.data.domain import Domain, check_widths
 from shared.data.images import UnreadableImage, read_image
-from shared.data.inputs import labelled_sources, read_domain, read_task, require_used
+from shared.data.inputs import labelled_sources, listed_files, read_domain, read_task
 from shared.data.names import match_name
 from shared.errors import UserError
-from shared.messages import log
 from shared.nets.backbones import Backbone, full_name, takes_any_size
 from shared.runs.migrations import without_paths
 
-_UNRECORDED = ("data_root", "out", "device", "labels", "micro_batch")
+_UNRECORDED = ("data_root", "out", "device", "labels", "micro_batch", "predictions")
+_RECORDED_IF_GIVEN = ("weights", "classes", "model", *PREPROCESSING)
 
 
 @dataclass(frozen=True)
@@ -47,43 +50,47 @@ class Problem:
     def identity(self) -> dict[str, Any]:
         """The settings that tell one run from another, with their absolute paths."""
         settings = {name: value for name, value in asdict(self.settings).items() if name not in _UNRECORDED}
-        return {
-            name: value for name, value in settings.items() if value or name not in ("weights", "classes")
-        }
+        if len(self.backbones) == 1:
+            settings["image_size"] = self.backbones[0].size
+        return {name: value for name, value in settings.items() if value or name not in _RECORDED_IF_GIVEN}
 
     @property
     def config(self) -> dict[str, Any]:
         """What a run records."""
-        config = without_paths({name: value for name, value in self.identity.items() if name != "classes"})
+        config = without_paths(
+            {k: value for k, value in self.identity.items() if k not in ("classes", "model")}
+        )
         if self.own is not None:
             config |= {"backbone": self.own.backbone.name, "own_head": self.own.head is not None}
         made_by = next((domain.backbone for domain in self.domains if domain.backbone), None)
         return config | ({"features_from": made_by} if made_by and not self.backbones else {})
 
 
-def read_problem(settings: Settings, official_split: bool = False) -> Problem:
-    """With ``official_split`` the domains are the train lists, and ``test`` is the target's test list."""
+def read_problem(settings: Settings, official_split: bool = False, own: OwnModel | None = None) -> Problem:
+    """With ``official_split`` the domains are the train lists, and ``test`` is the target's test list.
+
+    ``own`` is the user's model as an earlier fit of this run stored it.
+    """
     settings.check()
-    settings, own = _with_model(settings)
+    settings, has_own = _spelled_out(settings)
     if settings.dataset is None and not settings.source and settings.target is None:
         if settings.data_root is not None:
             raise UserError("`data_root` needs `dataset`, or `source` and `target`.")
         settings = replace(settings, dataset="digits")
 
-    problem = _from_dataset(settings, official_split) if settings.dataset else _from_paths(settings, own)
+    problem = _from_dataset(settings, official_split) if settings.dataset else _from_paths(settings, has_own)
     if len(set(problem.settings.source)) < len(problem.sources):
         raise UserError("`source` names the same domain twice.")
-    if own is not None:
-        problem = _with_head(problem, own)
     check_widths(problem.domains)
     for domain in problem.domains:
         _require_a_readable_image(domain)
+    if has_own:
+        problem = _with_own_model(problem, own)
     backbones = _backbones(problem)
     require_made_by([backbone.name for backbone in backbones], problem.domains)
     settings = problem.settings
-    if len(backbones) == 1:
-        name = settings.backbone if own else backbones[0].name
-        settings = replace(settings, backbone=name, image_size=backbones[0].size)
+    if len(backbones) == 1 and not has_own:
+        settings = replace(settings, backbone=backbones[0].name, image_size=backbones[0].size)
     elif not backbones:
         settings = replace(settings, image_size=None)
     root = settings.data_root and settings.data_root.expanduser().resolve()
@@ -100,57 +107,51 @@ def known_dataset(name: str, domains: Iterable[str | None]) -> str:
     return name
 
 
-def _with_model(settings: Settings) -> tuple[Settings, OwnModel | None]:
-    """Spell out the backbones' names, and read the user's own model if there is one."""
+def _spelled_out(settings: Settings) -> tuple[Settings, bool]:
+    """With full names and absolute paths, and whether the user brings a model."""
     folders = [model_folder(name) for name in settings.backbones]
-    if settings.weights is None and not any(folders):
-        if settings.classes is not None:
-            raise UserError("`classes` needs `weights`, or a model folder as `backbone`.")
+    if settings.model is None and settings.weights is None and not any(folders):
+        for name in ("classes", "predictions", *PREPROCESSING):
+            if getattr(settings, name):
+                raise UserError(f"`{name}` needs `model`, `weights`, or a model folder as `backbone`.")
         names = tuple(dict.fromkeys(map(full_name, settings.backbones)))
-        return replace(settings, backbone=names[0] if len(names) == 1 else names or None), None
+        return replace(settings, backbone=names[0] if len(names) == 1 else names or None), False
     if len(folders) > 1:
         raise UserError("A model folder must be the only `backbone`.")
-    name = f"local-dir:{folders[0]}" if folders[0] else settings.backbones[0]
-    weights, classes = (path and Path(_absolute(path)) for path in (settings.weights, settings.classes))
-    own = read_own_model(name, weights, classes, settings.image_size)
-    return replace(settings, backbone=name, weights=weights, classes=classes), own
+    given = {name: getattr(settings, name) for name in ("weights", "classes", "predictions")}
+    found: dict[str, Any] = {
+        k: Path(_absolute(path)) for k, path in given.items() if isinstance(path, str | Path)
+    }
+    if settings.backbones:
+        found["backbone"] = f"{FOLDER}{folders[0]}" if folders[0] else settings.backbones[0]
+    if isinstance(settings.model, str | Path) and str(settings.model).lower().endswith(".onnx"):
+        found["model"] = _absolute(settings.model)
+    return replace(settings, **found), True
 
 
-def _with_head(problem: Problem, own: OwnModel) -> Problem:
-    """Spell all classes as the head does. A folder's head that knows none of them is set aside, aloud."""
-    settings, own = problem.settings, with_classes(own, problem.classes)
-    if own.head is None or own.classes is None:
-        return replace(problem, own=own)
-    sources = [source.spelled_like(own.classes) for source in problem.sources]
-    strange = sorted({name for source in sources for name in source.classes} - set(own.classes))
-    is_generic = len(strange) > len(problem.classes) / 2 and not (settings.weights or settings.classes)
-    if settings.finetune or is_generic:
-        why = "fine-tuning replaces it" if settings.finetune else f"it has no class '{strange[0]}'"
-        log.warning(f"The model's head is not used, because {why}; a new one is fitted on the source.")
-        return replace(problem, own=replace(own, head=None, classes=None))
-    if strange:
+def _with_own_model(problem: Problem, stored: OwnModel | None) -> Problem:
+    settings, inputs = problem.settings, (problem.settings, problem.sources, problem.target)
+    own, sources, target = with_head(stored, *inputs) if stored else with_own_model(*inputs)
+    if not isinstance(settings.model, str | None):  # Settings are stored, and Python objects cannot be.
+        settings = replace(settings, model=f"python:{own.backbone.name}")
+    if not isinstance(settings.classes, Path | None):
+        settings = replace(settings, classes=None)
+    return replace(problem, settings=settings, sources=sources, target=target, own=own)
+
+
+def _from_paths(settings: Settings, has_own: bool) -> Problem:
+    if settings.target is None or not (settings.source or (has_own and not settings.finetune)):
         raise UserError(
-            f"The head has no class '{strange[0]}', which the source has; its {len(own.classes)} outputs are "
-            f"{', '.join(own.classes[:3])}, ... Name them with `classes`."
-        )
-    return replace(problem, sources=sources, target=problem.target.spelled_like(own.classes), own=own)
-
-
-def _from_paths(settings: Settings, own: OwnModel | None) -> Problem:
-    has_head = own is not None and own.head is not None and not settings.finetune
-    if settings.target is None or not (settings.source or has_head):
-        raise UserError(
-            "Give both `source` and `target`, or a `dataset` and its `target` domain, or a `target` and the "
-            "`weights` of a model with a head."
+            "Give both `source` and `target`, or a `dataset` and its `target` domain, or a `target` and your "
+            "own `model`."
         )
     if settings.source:
         sources, target = read_task(settings.source, settings.target, settings.data_root)
     else:
-        assert own is not None
         if settings.method not in ("flow", "none"):
             raise UserError(f"The method {settings.method} needs a `source`.")
-        sources, target = [], read_domain(settings.target, with_classes(own, []).classes, settings.data_root)
-        require_used(settings.data_root, [target])
+        sources, target = [], read_domain(settings.target, (), settings.data_root)
+        require_root_used(settings.data_root, listed_files([target]))
     source_paths = tuple(map(_absolute, settings.source))
     return Problem(replace(settings, source=source_paths, target=_absolute(settings.target)), sources, target)
 
@@ -165,6 +166,7 @@ def _from_dataset(settings: Settings, official_split: bool) -> Problem:
         raise UserError("Name the new domain with `target`.")
 
     dataset = open_dataset(name, settings.data_root)
+    require_root_used(settings.data_root, [dataset.root])
     split: Any = "train" if official_split else None
     target = dataset.read(settings.target, split)
     names = settings.source or [domain for domain in dataset.domains if domain != target.name]
@@ -193,7 +195,7 @@ def _backbones(problem: Problem) -> list[Backbone]:
     settings, stored = problem.settings, [domain for domain in problem.domains if domain.files is None]
     if stored and settings.finetune:
         raise UserError(f"`finetune` needs images, and {stored[0].name} holds features.")
-    if stored and settings.backbone is None:
+    if stored and settings.backbone is None and problem.own is None:
         if len(stored) == len(problem.domains):
             return []
         raise UserError(

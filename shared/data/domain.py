@@ -34,6 +34,8 @@ class Domain:
     numbers: dict[str, str] | None = None
     backbone: str | None = None
     """The model that made the features, if their file names it."""
+    appearance: np.ndarray | None = None
+    """What the features overlook of each image, which is extracted with them for a run's watch."""
 
     def __len__(self) -> int:
         return len(self.items)
@@ -51,16 +53,19 @@ class Domain:
 
     def take(self, rows: Sequence[int]) -> "Domain":
         """The given rows, in that order."""
-        features = self.features
-        if features is not None:
-            parts = in_parts(features, np.array(rows, int))
-            features = stacked(parts, (len(rows), features.shape[1]), features.dtype)
+
+        def taken(array: np.ndarray | None) -> np.ndarray | None:
+            if array is None:
+                return None
+            return stacked(in_parts(array, np.array(rows, int)), (len(rows), array.shape[1]), array.dtype)
+
         return replace(
             self,
             items=[self.items[row] for row in rows],
             labels=[self.labels[row] for row in rows],
             files=None if self.files is None else [self.files[row] for row in rows],
-            features=features,
+            features=taken(self.features),
+            appearance=taken(self.appearance),
         )
 
     def without(self, reasons: dict[int, str]) -> "Domain":
@@ -100,22 +105,30 @@ def merge(domains: Sequence[Domain]) -> Domain:
     """Several domains as one, with classes matched by name. Large features are kept on disk."""
     if len(domains) == 1:
         return domains[0]
-    files = features = None
+    files = None
     if all(domain.files is not None for domain in domains):
         files = [path for domain in domains for path in domain.files or ()]
     if all(domain.features is not None for domain in domains):
         check_widths(domains)
-        matrices = [domain.matrix for domain in domains]
-        shape = (sum(map(len, matrices)), matrices[0].shape[1])
-        parts = (part for matrix in matrices for part in in_parts(matrix))
-        features = stacked(parts, shape, np.result_type(*matrices))
     return Domain(
         name=" + ".join(domain.name for domain in domains),
         items=[_qualified(domain, item) for domain in domains for item in domain.items],
         labels=[label for domain in spelled_alike(domains) for label in domain.labels],
         files=files,
-        features=features,
+        features=_joined([domain.features for domain in domains]),
         skipped=[entry for domain in domains for entry in domain.skipped],
+        appearance=_joined([domain.appearance for domain in domains]),
+    )
+
+
+def _joined(arrays: Sequence[np.ndarray | None]) -> np.ndarray | None:
+    """The rows of all `arrays`, unless one is missing."""
+    matrices = [array for array in arrays if array is not None]
+    if len(matrices) < len(arrays):
+        return None
+    shape = (sum(map(len, matrices)), matrices[0].shape[1])
+    return stacked(
+        (part for matrix in matrices for part in in_parts(matrix)), shape, np.result_type(*matrices)
     )
 
 

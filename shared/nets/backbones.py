@@ -5,15 +5,14 @@ timm is imported on first use, which spares a second for commands on stored feat
 
 import difflib
 import hashlib
-from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 import torch
-from PIL import Image
 from torch import Tensor, nn
 
 from shared.errors import UserError
+from shared.nets.framing import Framing
+from shared.nets.taps import find_tap, sketch, tapped
 
 _DINOV2_SIZE = 224  # Its own 518 px costs five times as much.
 _ELSEWHERE = ("hf-hub:", "hf_hub:", "local-dir:")
@@ -35,37 +34,12 @@ class Normalise(nn.Module):
         return (images - self.mean) / self.std
 
 
-@dataclass(frozen=True)
-class Framing:
-    """Resize an image to ``side``, its shorter one if ``keep_ratio``, and cut out the central ``size``."""
-
-    size: int
-    side: int
-    keep_ratio: bool = False
-    interpolation: str = "bilinear"
-
-    def __call__(self, image: Image.Image) -> np.ndarray:
-        """uint8 (size, size, 3), as torchvision's Resize and CenterCrop give it."""
-        width, height = (self.side * n // (min(image.size) if self.keep_ratio else n) for n in image.size)
-        left, top = round((width - self.size) / 2), round((height - self.size) / 2)
-        x, y = image.width / width, image.height / height
-        box = (
-            left * x,
-            top * y,
-            min(image.width, (left + self.size) * x),
-            min(image.height, (top + self.size) * y),
-        )
-        return np.asarray(
-            image.resize((self.size, self.size), Image.Resampling[self.interpolation.upper()], box)
-        )
-
-
 class Backbone(nn.Module):
     """Images (B, 3, size, size) in [0, 1] -> the pooled last hidden layer, (B, width).
 
     ``name`` carries the full weight tag. The module starts in evaluation mode. ``pretrained=False``
     skips the download, for a caller that loads weights of its own. A name that a run ``recorded`` is
-    taken as it is, and so is a ``model`` that is already built.
+    taken as it is, and so is a ``model`` that is already built. Without a ``framing``, images are squashed.
     """
 
     def __init__(
@@ -75,22 +49,36 @@ class Backbone(nn.Module):
         pretrained: bool = True,
         recorded: bool = False,
         model: Any = None,
+        framing: Framing | None = None,
     ) -> None:
         super().__init__()
         self.name = name if recorded else full_name(name)
         self.model = model or _create(self.name, size, num_classes=0, pretrained=pretrained)
-        self.size: int = size or _default_size(self.name, self.model.pretrained_cfg["input_size"])
-        self.framing = Framing(self.size, self.size)
+        if framing is None:
+            side = size or _default_size(self.name, self.model.pretrained_cfg["input_size"])
+            framing = Framing((side, side), (side, side))
+        self.framing, self.size = framing, max(framing.size)
         self.normalise = Normalise(self.model)
         self.eval()
         try:
             with torch.no_grad():
-                self.width: int = self(torch.zeros(1, 3, self.size, self.size)).shape[1]
+                blank = torch.zeros(1, 3, *framing.size)
+                self.tap = self._tap(blank)
+                self.width, self.inner_width = (part.shape[1] for part in self.with_inner(blank))
         except (RuntimeError, AssertionError, ZeroDivisionError) as error:
             raise UserError(f"{self.name} cannot take images of {self.size} px.") from error
 
     def forward(self, images: Tensor) -> Tensor:
         return self.model(self.normalise(images)).flatten(1)
+
+    def with_inner(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        """The features, and the `sketch` of the inner ones, of which there may be none."""
+        features, inner = tapped(self, self.tap, images)
+        return features, sketch(inner)
+
+    def _tap(self, images: Tensor) -> str | None:
+        """A pretrained transformer needs none: its last layer has not been folded onto a few classes."""
+        return find_tap(self, images)
 
     def fingerprint(self) -> str:
         """A digest of the weights, which tells a fine-tuned model from the one that it started as."""

@@ -35,7 +35,8 @@ def fold_batch_norms(backbone: Frozen) -> Frozen:
     """
     if not any(isinstance(layer, nn.BatchNorm2d) for layer in backbone.modules()):
         return backbone
-    probe = torch.rand(1, 3, backbone.size, backbone.size, generator=seeds.generator("probe"))
+    size = backbone.framing.size if isinstance(backbone, Backbone) else (backbone.size,) * 2
+    probe = torch.rand(1, 3, *size, generator=seeds.generator("probe"))
     folded = copy.deepcopy(backbone)
     for name, (conv, norm) in _adjacent_pairs(folded, probe).items():
         conv.weight, conv.bias = fuse_conv_bn_weights(

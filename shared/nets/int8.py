@@ -11,7 +11,9 @@ import torch.nn.functional as F
 from PIL import Image, ImageFilter
 from torch import Tensor, nn
 
-from shared.nets.backbones import Backbone, Framing
+from shared.messages import log
+from shared.nets.backbones import Backbone
+from shared.nets.framing import Framing
 
 LEAST_COSINE = 0.99
 _WEIGHT_LEVELS = 64  # AVX2 adds two products in 16 bits, which 255 × 127 × 2 would overflow.
@@ -52,9 +54,20 @@ class Int8Linear(nn.Module):
         return y
 
 
-@torch.no_grad()
 def quantised(backbone: Backbone) -> Backbone:
-    """A copy whose layers on tokens are `Int8Linear`, if that keeps the features of three sample images."""
+    """A copy whose layers on tokens are `Int8Linear`, if that keeps the features of three sample images.
+
+    torch does not document these operators, so a release may lack them or take other arguments.
+    """
+    try:
+        return _quantised(backbone)
+    except (AttributeError, RuntimeError, TypeError):
+        log.info("This build of PyTorch has no usable int8 operators; going on in float32")
+        return backbone
+
+
+@torch.no_grad()
+def _quantised(backbone: Backbone) -> Backbone:
     probe = _probe(backbone.framing)
     layers: dict[str, nn.Module] = {}
 

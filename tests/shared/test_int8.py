@@ -1,3 +1,6 @@
+from types import SimpleNamespace
+from unittest.mock import Mock
+
 import numpy as np
 import pytest
 import torch
@@ -58,3 +61,11 @@ def test_a_cpu_without_bfloat16_gets_int8(monkeypatch):
     monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: "AVX2")
     monkeypatch.setattr("shared.data.features.extraction.has_bfloat16", lambda device: False)
     assert fastest_arithmetic(CPU) == "int8"
+
+
+@pytest.mark.parametrize(
+    "operators", [{}, {"qlinear_prepack": Mock(), "qlinear_pointwise": Mock(side_effect=RuntimeError)}]
+)
+def test_missing_or_changed_operators_leave_float32(dinov2, monkeypatch, operators):
+    monkeypatch.setattr(torch.ops, "onednn", SimpleNamespace(**operators))
+    assert int8.quantised(dinov2) is dinov2

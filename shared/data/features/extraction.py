@@ -18,12 +18,14 @@ from shared import processes
 from shared.data import decoding
 from shared.data.cache import cache_folder, cache_key
 from shared.data.domain import Domain
+from shared.data.features.appearance import NAMES, appearance_of
 from shared.data.features.large_arrays import scratch_array
 from shared.data.images import Skipped, content_digests, read_ahead, read_image
 from shared.devices import has_bfloat16, has_int8
 from shared.errors import UserError
 from shared.messages import log, progress
-from shared.nets.backbones import Backbone, Framing
+from shared.nets.backbones import Backbone
+from shared.nets.framing import Framing
 from shared.nets.inference import for_inference
 from shared.nets.int8 import quantised
 from shared.nets.merging import KEPT, can_merge, with_merging
@@ -76,18 +78,24 @@ class Extractor:
 
     Images are resized by the backbone's ``framing``. Every pass has the same shape,
     padded if need be, so an image's features do not depend on the images around it.
+    In the cache, each image's features are followed by its ``appearance_of``.
     """
 
     def __init__(
-        self, backbone: Backbone, device: torch.device, arithmetic: Arithmetic | None = None
+        self,
+        backbone: Backbone,
+        device: torch.device,
+        arithmetic: Arithmetic | None = None,
+        quiet: bool = False,
     ) -> None:
         self.name, self.size, self.width = backbone.name, backbone.size, backbone.width
+        self._appearance_width = len(NAMES) + backbone.inner_width
         self._backbone, self._device = backbone, device
         self._arithmetic = arithmetic or fastest_arithmetic(device)
         # On a CPU, a batch is fastest when its activations fit in the processor's cache.
         rows_at_224 = 128 if device.type == "cuda" else 8 if self._arithmetic == "int8" else 4
         self._batch = min(128, max(1, round(rows_at_224 * (224 / self.size) ** 2)))
-        self._framing = backbone.framing
+        self._framing, self._quiet = backbone.framing, quiet
 
     @cached_property
     def _model(self) -> Backbone:
@@ -99,7 +107,16 @@ class Extractor:
         normalise, weights = self._backbone.normalise, self._backbone.fingerprint()
         pixels = (self._framing, normalise.mean.flatten(), normalise.std.flatten())
         way = ("int8", KEPT) if self._arithmetic == "int8" and can_merge(self._backbone) else self._arithmetic
-        return cache_key(decoding.VERSION, self.name, pixels, weights, self._device.type, way)
+        return cache_key(
+            decoding.VERSION,
+            NAMES,
+            self._appearance_width,
+            self.name,
+            pixels,
+            weights,
+            self._device.type,
+            way,
+        )
 
     def __call__(self, domain: Domain, cache: bool = True) -> Domain:
         """``domain`` with its features, and without its unreadable images, which become ``skipped``.
@@ -114,18 +131,20 @@ class Extractor:
         for row, digest in contents.items():
             rows_of[digest].append(row)
         features = scratch_array((len(files), self.width), np.float16)
+        appearance = scratch_array((len(files), self._appearance_width), np.float16)
         missing = dict.fromkeys(rows_of)
 
         def place(digests: list[str], found: np.ndarray) -> None:
             for digest, vector in zip(digests, found, strict=True):
-                features[rows_of[digest]] = vector
+                features[rows_of[digest]], appearance[rows_of[digest]] = np.split(vector, [self.width])
                 missing.pop(digest, None)
 
         store = FeatureStore(self._key) if cache else None
         for digests, found in store.find(missing) if store else ():
             place(digests, found)
         todo = list(dict.fromkeys(digest for part in processes.gather(list(missing)) for digest in part))
-        log.info(f"{domain.name}: {len(files):,} images, {len(todo):,} to extract with {self.name}")
+        if not self._quiet:
+            log.info(f"{domain.name}: {len(files):,} images, {len(todo):,} to extract with {self.name}")
 
         with progress(None, "Extracting", total=len(todo), unit="image") as bar:
             for shard in self._shards([(digest, files[rows_of[digest][0]]) for digest in todo], store):
@@ -133,11 +152,15 @@ class Extractor:
                     place(digests, found)
                     reasons |= {row: why for digest, why in failures.items() for row in rows_of[digest]}
                     bar.update(len(digests) + len(failures))
-        return replace(domain, features=features).without(reasons)
+        return replace(domain, features=features, appearance=appearance).without(reasons)
 
     def of_images(self, images: Sequence[Image.Image]) -> np.ndarray:
         """The features of RGB images that are already in memory; nothing is cached."""
-        return self._forward([self._framing(image) for image in images])
+        return self.describe(images)[0]
+
+    def describe(self, images: Sequence[Image.Image]) -> list[np.ndarray]:
+        """As ``of_images``, and their appearance."""
+        return np.hsplit(self._forward([self._framing(image) for image in images]), [self.width])
 
     def _shards(
         self, todo: list[tuple[str, Path]], store: FeatureStore | None
@@ -163,23 +186,26 @@ class Extractor:
             yield digests, features, failures
 
     def _forward(self, images: Sequence[np.ndarray]) -> np.ndarray:
-        features = np.empty((len(images), self.width), np.float16)
+        features = np.empty((len(images), self.width + self._appearance_width), np.float16)
         for start in range(0, len(images), self._batch):
             part = images[start : start + self._batch]
-            padded = np.zeros((self._batch, self.size, self.size, 3), np.uint8)
+            padded = np.zeros((self._batch, *part[0].shape), part[0].dtype)
             padded[: len(part)] = part
             batch = torch.from_numpy(padded).to(self._device).permute(0, 3, 1, 2) / 255
             model, narrow = self._model, self._arithmetic == "bfloat16"
             with torch.inference_mode(), torch.autocast(self._device.type, torch.bfloat16, narrow):
-                features[start : start + len(part)] = model(batch)[: len(part)].half().cpu().numpy()
+                found, inner = model.with_inner(batch)
+            found = torch.cat([found.half(), appearance_of(batch.contiguous(), inner).half()], 1)
+            features[start : start + len(part)] = found[: len(part)].cpu().numpy()
         if not np.isfinite(features).all():
             raise UserError(f"{self.name} gives features beyond float16's range; choose another backbone.")
         return features
 
 
 def read_framed(path: Path, framing: Framing) -> np.ndarray:
-    """The image as a backbone sees it: uint8 (size, size, 3).
+    """The image as a backbone sees it.
 
-    For a model that was trained on central crops, a JPEG is reduced less while it is decoded.
+    It is decoded whole. A JPEG decoder's own reduction is faster, but gives other pixels than a PNG of the
+    same picture, an export or the user's own service would.
     """
-    return framing(read_image(path, at_least=framing.side * (4 if framing.keep_ratio else 1)))
+    return framing(read_image(path))

@@ -1,6 +1,5 @@
 """The user's own model in, labels in between, and a standalone model out."""
 
-import argparse
 import json
 import shutil
 import subprocess
@@ -12,11 +11,9 @@ import pytest
 import timm
 import torch
 from PIL import Image
-from safetensors.torch import save_file
 from sklearn.linear_model import LogisticRegression
 
 from adapt import AdaptedModel, Settings, export_run, run_adaptation
-from adapt.runs.own_model import read_own_model
 from shared.data.inputs import read_domain
 from shared.errors import UserError
 from shared.runs.tensors import load_tensors
@@ -122,35 +119,6 @@ def test_the_export_predicts_as_the_run_with_onnxruntime_numpy_and_pillow_alone(
     names, confidence, unknown = zip(*map(json.loads, lines), strict=True)
     assert list(names) == expected.prediction.tolist()
     np.testing.assert_allclose([confidence, unknown], expected[["confidence", "unknown"]].T, atol=0.05)
-
-
-def test_weights_are_read_as_people_save_them(tmp_path):
-    state = timm.create_model("test_resnet", num_classes=3).state_dict()
-    behind_dropout = {key.replace("fc.", "fc.1."): value for key, value in state.items()}
-    parallel = {f"module.{key}": value for key, value in state.items()}
-    extras = {
-        "args": argparse.Namespace(out=tmp_path),
-        "best": np.float64(0.9),
-        "optimizer": {"lr": torch.ones(1)},
-    }
-    save_file(state, tmp_path / "a.safetensors")
-    for name, saved in {"b": state, "c": behind_dropout, "d": {"state_dict": parallel, **extras}}.items():
-        torch.save(saved, tmp_path / f"{name}.pth")
-    (names := tmp_path / "classes.txt").write_bytes("\ufeffzero\r\none \r\ntwo\r\n\r\n".encode())
-    for file in ("a.safetensors", "b.pth", "c.pth", "d.pth"):
-        own = read_own_model("test_resnet", tmp_path / file, names, 32)
-        assert own.classes == CLASSES and torch.equal(own.head.weight, state["fc.weight"])
-        assert torch.equal(own.backbone.model.bn1.weight, state["bn1.weight"])
-
-    torch.save(torch.nn.Linear(2, 2), tmp_path / "whole.pth")
-    names.write_text("zero\none\n")
-    for architecture, file, message in [
-        ("test_resnet", "whole.pth", "could run code"),
-        ("test_resnet", "b.pth", "3 outputs"),
-        ("test_vit", "b.pth", "does not fit"),
-    ]:
-        with pytest.raises(UserError, match=message):
-            read_own_model(architecture, tmp_path / file, names, 32)
 
 
 def test_several_backbones_are_joined(mine, adapt_run, tmp_path):

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from adapt.runs import finetune as recipe
-from adapt.runs.model import apply_run
+from adapt.runs.applying import apply_run
 from adapt.settings import ApplySettings, Settings
 from shared.data.inputs import read_sources
 from shared.nets.backbones import Backbone

@@ -4,7 +4,7 @@ import pandas as pd
 import pytest
 import torch
 
-from adapt.runs.model import apply_run
+from adapt.runs.applying import apply_run
 from adapt.settings import ApplySettings
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")

@@ -1,0 +1,78 @@
+"""How often a run agrees with the model that it was given, and its export with the run."""
+
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from PIL import Image
+
+from adapt import AdaptedModel, Settings, export_run, run_adaptation
+from evals.deployment.models import MODELS, own_predictions, trained
+from evals.deployment.options import Agreement
+from evals.deployment.samples import listed, shuffled
+from shared import seeds
+from shared.data.domain import Domain
+from shared.data.inputs import read_domain
+
+
+def agreement(options: Agreement) -> pd.DataFrame:
+    """In percent of the target's images. The owner's predictions use none of our code."""
+    source, target = (
+        shuffled(read_domain(path), options.images) for path in (options.source, options.target)
+    )
+    old, new = ([Image.open(file).convert("RGB") for file in d.files or ()] for d in (source, target))
+    classes, items = source.classes, listed(target, options.out / "target.csv")
+    rows = {}
+    for name in (
+        name for name in [*MODELS, "default backbone"] if any(p in name for p in options.models or [""])
+    ):
+        out, row = options.out / name.replace(" ", "-"), {}
+        if name in MODELS:
+            with seeds.seeded(0, name):
+                pair = trained(
+                    MODELS[name](len(classes), options.image_size), old, [*map(classes.index, source.labels)]
+                )
+            model = run_adaptation(Settings(model=pair, classes=classes, target=items, out=out))
+            found = model.predict(model.extract(target), adapted=False).prediction
+            row["source only"] = 100 * np.mean(found == np.array(classes)[own_predictions(pair, new)])
+        else:
+            sources = (listed(source, options.out / "source.csv"),)
+            model = run_adaptation(Settings(source=sources, target=items, image_size=112, out=out))
+        rows[name] = row | _of_export(model, target, new, out.with_suffix(".onnx"))
+    return pd.DataFrame(rows).T
+
+
+def runtimes(path: Path) -> dict[str, Callable[[np.ndarray], Any]]:
+    """Each takes a batch and gives `probabilities` and `unknown`. OpenVINO's default may be bfloat16."""
+    sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]  # It would report the import.
+    import onnxruntime
+    import openvino
+
+    onnxruntime.disable_telemetry_events()
+    options, threads = onnxruntime.SessionOptions(), {"INFERENCE_NUM_THREADS": torch.get_num_threads()}
+    options.intra_op_num_threads = torch.get_num_threads()
+    session, core = onnxruntime.InferenceSession(path, options), openvino.Core()
+    return {
+        "onnxruntime": lambda images: session.run(None, {"images": images}),
+        "OpenVINO float32": core.compile_model(path, "CPU", threads | {"INFERENCE_PRECISION_HINT": "f32"}),
+        "OpenVINO default": core.compile_model(path, "CPU", threads),
+    }
+
+
+def _of_export(
+    model: AdaptedModel, target: Domain, images: list[Image.Image], path: Path
+) -> dict[str, float]:
+    export_run(model.run.folder, path)
+    expected = model.predict(model.extract(target)).prediction
+    found = {
+        name: np.concatenate([run(np.asarray(image)[None])[0] for image in images])
+        for name, run in runtimes(path).items()
+    }
+    row = {name: 100 * np.mean(expected == np.array(model.classes)[p.argmax(1)]) for name, p in found.items()}
+    return row | {
+        "largest gap in float32": 100 * np.abs(found["onnxruntime"] - found["OpenVINO float32"]).max()
+    }
