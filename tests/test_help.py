@@ -13,6 +13,8 @@ COMMANDS = [
     "demos.app.__main__:Options",
     "demos.toy.__main__:Options",
     "evals.ablation:Options",
+    "evals.deployment.options:Agreement",
+    "evals.deployment.options:Watching",
     "evals.generation.options:Options",
     "evals.speed.options:Options",
     "evals.table2:Table2",

@@ -148,10 +148,12 @@ def build(runs: dict[str, Run], device: str) -> None:
                     elem_id="translate-box",
                 )
 
-    # The result follows `photo`, which changes in one step with the box, so that no box meets a later photo.
+    # `photo` changes in one step with the box, so that no box meets a later photo.
     options, photo = [steps, direction, extras], gr.State()
     follow(result, Translations(runs, device).translate, [photo, model, stage, *options, strength, seed, box])
-    upload.change(lambda path: (path, ""), upload, [photo, box], show_progress="hidden", trigger_mode="always_last")
+    upload.change(
+        lambda path: (path, ""), upload, [photo, box], show_progress="hidden", trigger_mode="always_last"
+    )
     result.select(_drawn_box, None, box, **AT_ONCE)
     for button, example in zip(examples, EXAMPLES, strict=True):
         choices = partial(_choices_for, example, Path(upload.GRADIO_CACHE))

@@ -44,11 +44,6 @@ def read_task(
     return domains, unlabelled.spelled_like(_classes(domains))
 
 
-def require_used(data_root: Path | None, domains: Sequence[Domain]) -> None:
-    """Refuse a ``data_root`` in which no list's images lie."""
-    require_root_used(data_root, listed_files(domains))
-
-
 def listed_files(domains: Sequence[Domain]) -> list[Path]:
     """The images that were found through lists."""
     return [file for domain in domains if domain.numbers is not None for file in domain.files or ()]
