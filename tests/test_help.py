@@ -16,6 +16,7 @@ COMMANDS = [
     "evals.deployment.options:Agreement",
     "evals.deployment.options:Watching",
     "evals.generation.options:Options",
+    "evals.scenes.options:Options",
     "evals.speed.options:Options",
     "evals.table2:Table2",
     "evals.translation.options:Options",

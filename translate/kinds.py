@@ -13,6 +13,9 @@ from translate.names import Space
 from translate.pixels import recipes as pixel_recipes
 from translate.pixels.drawing import PixelDrawing
 from translate.pixels.stages import PixelTraining
+from translate.scenes import recipes as scene_recipes
+from translate.scenes.drawing import SceneDrawing
+from translate.scenes.stages import SceneTraining
 from translate.tokens import recipes as token_recipes
 from translate.tokens.drawing import TokenDrawing
 from translate.tokens.stages import TokenTraining
@@ -28,6 +31,7 @@ class Kind:
 
 KINDS: dict[Space, Kind] = {
     "tokens": Kind(token_recipes.PRESETS, TokenTraining, TokenDrawing, ("aligned subjects",)),
+    "scenes": Kind(scene_recipes.PRESETS, SceneTraining, SceneDrawing, ("whole scenes",)),
     "pixels": Kind(
         pixel_recipes.PRESETS,
         PixelTraining,

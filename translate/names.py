@@ -8,8 +8,9 @@ from shared.errors import UserError
 
 KIND = "translation"
 STAGES = ("classifier", "flow", "reflow", "distill")
+_OTHER_STAGES = ("encoder", "decoder", "sketch", "renderer")
 
-Space = Literal["tokens", "pixels"]
+Space = Literal["tokens", "scenes", "pixels"]
 CouplingName = Literal["plan", "minibatch", "independent"]
 DistillLoss = Literal["critic", "l2", "lpips"]
 
@@ -18,8 +19,8 @@ def stage_name(word: str) -> str:
     """A stage by its name or its number from 1."""
     spellings = {"distil": "distill"} | {str(n): stage for n, stage in enumerate(STAGES, 1)}
     name = spellings.get(word.lower(), word.lower())
-    if name not in (*STAGES, "encoder", "decoder") and not re.fullmatch(r"reflow-\d+", name):
-        raise UserError(f"There is no stage '{word}'; the stages are encoder, decoder, {', '.join(STAGES)}.")
+    if name not in (*STAGES, *_OTHER_STAGES) and not re.fullmatch(r"reflow-\d+", name):
+        raise UserError(f"There is no stage '{word}'; the stages are {', '.join(STAGES + _OTHER_STAGES)}.")
     return name
 
 

@@ -21,7 +21,8 @@ class Options:
     """
 
     pair: str | None = None
-    """A2B with two of cat, dog, wild, metface, celeba; or digits; or a folder with trainA and trainB."""
+    """One of CycleGAN's, such as horse2zebra or photo2monet; A2B with two of cat, dog, wild, metface, celeba;
+    digits; or a folder with trainA and trainB."""
     source: str | None = None
     """A folder of images to translate from."""
     target: str | None = None
@@ -33,7 +34,8 @@ class Options:
     preset: Literal["cpu", "gpu", "paper"] | None = None
     """By default gpu with a CUDA device, and cpu otherwise and for digits."""
     space: Space | None = None
-    """tokens redraws aligned subjects such as faces; pixels keeps whole scenes. By default, by the data."""
+    """tokens redraws aligned subjects such as faces; scenes changes whole photos; pixels is the paper's way,
+    and suits small images. By default, by the data."""
     decoder: str = "auto"
     """On tokens: a run to take the decoder from; new; or auto, a neighbouring or bundled one that suits."""
     init: str | None = None
@@ -53,7 +55,8 @@ class Options:
     augment: Literal["none", "flip", "mild"] | None = None
     """flip mirrors and mild also crops. Use none for writing and whatever else has a handedness."""
     noise: float | None = None
-    """The deviation of the noise on the start. Pixels go from -1 to 1, and tokens have unit variance."""
+    """The deviation of the noise on the start. Pixels go from -1 to 1, and tokens have unit variance.
+    On scenes it is how much the look varies with the seed."""
     coupling: CouplingName | None = None
     """How starts find their ends: by one transport plan, by transport within a batch, or at random."""
     eq20: float | None = None
@@ -80,6 +83,8 @@ class Options:
     """The distillation's steps."""
     polish_steps: int | None = None
     """On tokens: the steps in which the decoder then learns from the flow's results."""
+    renderer_steps: int | None = None
+    """On scenes: the renderer's steps, which take most of the time."""
     rate: float | None = None
     """The learning rate of every stage but the classifier."""
     batch: int | None = None
@@ -105,9 +110,11 @@ def run(options: Options) -> None:
     stages = stage_names(options.stages)
 
     from shared.devices import choose_device
+    from shared.stages.model import flow_stages
     from translate.domains import Origin
     from translate.pipeline import train_translator
     from translate.recipes import PRESETS
+    from translate.verdict import verdict
 
     origin = Origin(options.pair, options.source, options.target, options.data_root)
     large = choose_device(options.device).type == "cuda" and (options.pair or "").lower() != "digits"
@@ -115,9 +122,9 @@ def run(options: Options) -> None:
     names = [Path(part).resolve().name for part in (options.pair, options.source, options.target) if part]
     out = options.out or Path("runs", ("2".join(names) or "translation") + "-trial" * bool(options.steps))
     recipe = PRESETS[preset].with_flags(**recipe_flags(options))
-    needs_tokens = options.decoder != "auto" or options.decoder_steps or stages & {"encoder", "decoder"}
+    needs_tokens = options.decoder != "auto" or options.decoder_steps or "decoder" in stages
     log.info(f"Preset {preset}. The gallery will be {out / 'gallery.html'}.")
-    train_translator(
+    trained = train_translator(
         origin,
         recipe,
         out,
@@ -133,6 +140,8 @@ def run(options: Options) -> None:
     )
     if options.steps:
         log.info("This was a trial: it shows that training runs, and its pictures will be poor.")
+    elif flow_stages(trained):
+        print(verdict(trained, options.device))
     log.info(f"Done. Next: python -m translate.apply {out} IMAGES --out out/")
 
 

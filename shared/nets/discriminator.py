@@ -32,7 +32,7 @@ class Head(nn.Module):
     mean: Tensor
     scale: Tensor
 
-    def __init__(self, real: Tensor, width: int) -> None:
+    def __init__(self, real: Tensor, width: int, outputs: int = 1) -> None:
         super().__init__()
         deviation, mean = torch.std_mean(real.float(), dim=(0, 2, 3), keepdim=True, correction=0)
         self.register_buffer("mean", mean)
@@ -42,11 +42,14 @@ class Head(nn.Module):
             nn.LeakyReLU(0.2),
             spectral_norm(nn.Conv2d(width, width, 3, 2 if real.shape[-1] > 8 else 1, padding=1)),
             nn.LeakyReLU(0.2),
-            spectral_norm(nn.Conv2d(width, 1, 1)),
+            spectral_norm(nn.Conv2d(width, outputs, 1)),
         )
 
+    def scaled(self, features: Tensor) -> Tensor:
+        return (features - self.mean.to(features)) * self.scale.to(features)
+
     def forward(self, features: Tensor) -> Tensor:
-        return self.layers((features - self.mean.to(features)) * self.scale.to(features)).float()
+        return self.layers(self.scaled(features)).float()
 
 
 class ProjectedDiscriminator(nn.Module):

@@ -10,7 +10,9 @@ from shared.nets.anchors import AnchorField
 from shared.nets.diffusion import DiffusionField
 from shared.nets.domain_classifier import CodeClassifier, DomainClassifier
 from shared.nets.grid import GridField
+from shared.nets.local_field import LocalField, TokenClassifier
 from shared.nets.mlp import MLP
+from shared.nets.renderer import Renderer
 from shared.nets.subject import Subject
 from shared.nets.token_decoder import TokenDecoder
 from shared.nets.token_encoder import TokenEncoder
@@ -29,6 +31,9 @@ NETWORKS: dict[str, Any] = {
     "token field": TokenField,
     "code classifier": CodeClassifier,
     "subject": Subject,
+    "local field": LocalField,
+    "token classifier": TokenClassifier,
+    "renderer": Renderer,
 }
 """By the name in the header. Each takes a frozen dataclass and keeps it as `config`."""
 

@@ -54,7 +54,7 @@ class TokenEncoder(nn.Module):
         """The backbone's own tokens, (B, rows, columns, width), on the usual grid or on another."""
         config = self.config
         rows, columns = grid or (config.grid, config.grid)
-        model, normalise = _backbone(config, images.device)
+        model, normalise = _backbone(config, images.device, torch.is_autocast_enabled(images.device.type))
         size = rows * config.patch, columns * config.patch
         resized = F.interpolate(images, size, mode="bilinear", antialias=True)
         tokens = model.forward_features(normalise((resized + 1) / 2))[:, model.num_prefix_tokens :]
@@ -65,10 +65,16 @@ class TokenEncoder(nn.Module):
         tokens = self.tokens(images) if tokens is None else tokens
         with torch.autocast(images.device.type, enabled=False):
             reduced = ((tokens - self.mean) @ self.basis).permute(0, 3, 1, 2)
-        return joined(reduced, COLOUR_SCALE * F.adaptive_avg_pool2d(images, self.config.grid))
+        return joined(
+            reduced, COLOUR_SCALE * F.adaptive_avg_pool2d(images, (tokens.shape[1], tokens.shape[2]))
+        )
 
 
 @cache
-def _backbone(config: EncoderConfig, device: torch.device) -> tuple[Any, Normalise]:
+def _backbone(config: EncoderConfig, device: torch.device, bfloat16: bool) -> tuple[Any, Normalise]:
     model = pretrained_model(config.backbone, config.grid * config.patch, dynamic_img_size=True)
+    if bfloat16:  # or autocast would convert the weights again for every image
+        for layer in model.modules():
+            if isinstance(layer, nn.Linear):
+                layer.to(torch.bfloat16)
     return model.to(device).eval().requires_grad_(False), Normalise(model).to(device)

@@ -6,10 +6,13 @@ from PIL import Image
 
 from shared.flow.critic import CriticConfig
 from shared.nets.discriminator import FeatureNetwork
+from shared.nets.local_field import LocalFieldConfig
+from shared.nets.renderer import RendererConfig
 from shared.nets.token_decoder import DecoderConfig
 from shared.nets.token_field import TokenFieldConfig
 from shared.nets.unet import UNetConfig
 from translate.recipes import PRESETS, Preset
+from translate.scenes.rendering import RenderingConfig
 from translate.tokens.reconstruction import ReconstructionConfig
 
 _NETWORK = UNetConfig(8, (1,), blocks=1, attention=(), patch=2, smooth=True)
@@ -32,7 +35,15 @@ _TOKENS = _TOKENS.with_stage("polish", batch=2).with_stage(
     losses=ReconstructionConfig((FeatureNetwork("resnet18.a1_in1k", 32, (1,)),), width=8),
 )
 _TOKENS = replace(_TOKENS, size=64, network=TokenFieldConfig(8, width=64, blocks=2))
-TINY = Preset({"tokens": _TOKENS, "pixels": _PIXELS})
+_RENDERING = RenderingConfig((FeatureNetwork("resnet18.a1_in1k", 32, (1,)),), 2, 16, clusters=4, width=8)
+_SCENES = PRESETS["cpu"].recipe("scenes").with_flag("batch", 4)
+_SCENES = replace(
+    _SCENES.with_stage("sketch", losses=_RENDERING).with_stage("renderer", losses=_RENDERING),
+    size=64,
+    network=LocalFieldConfig(11, width=16, blocks=1),
+    renderer_network=RendererConfig(11, (16, 8, 8, 8)),
+)
+TINY = Preset({"tokens": _TOKENS, "scenes": _SCENES, "pixels": _PIXELS})
 
 
 @pytest.fixture

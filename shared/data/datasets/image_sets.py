@@ -4,7 +4,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from shared.data.cache import cache_key
-from shared.data.datasets import cifar_batches, digits
+from shared.data.datasets import cifar_batches, cyclegan, digits
 from shared.data.datasets.catalogue import ANIMALS, DATASETS
 from shared.data.datasets.location import dataset_folder
 from shared.data.images import find_images
@@ -63,20 +63,26 @@ def _open_known(known: str, data_root: Path | None = None) -> ImageSet:
 
 
 def open_image_pair(pair: str, data_root: Path | None = None) -> tuple[ImageSet, ImageSet]:
-    """Both sides of ``cat2dog`` and the like, of ``digits``, or of a ``trainA/trainB`` root.
+    """Both sides of ``cat2dog``, ``horse2zebra`` and the like, of ``digits``, or of a ``trainA/trainB`` root.
 
     If ``data_root`` holds ``trainA`` and ``trainB``, those are the pair, whatever its name.
     """
-    for root in (Path(pair), data_root):
-        if root is not None and is_pair_root(root):
-            first, second = (replace(_open_side(root, side), dataset=root) for side in "AB")
-            return first, second
+    if is_pair_root(Path(pair)):
+        return _open_sides(Path(pair))
+    rooted = data_root if data_root is not None and is_pair_root(data_root) else None
+    if public := cyclegan.public_pair(pair):
+        known, order = public
+        sides = _open_sides(rooted or cyclegan.pair_folder(known, data_root))
+        first, second = (replace(side, name=name) for side, name in zip(sides, known.split("2"), strict=True))
+        return (first, second) if order == "AB" else (second, first)
+    if rooted:
+        return _open_sides(rooted)
     if name_key(pair) == "digits":
         return _open_known("digits-plain"), _open_known("digits-ink")
     if pair.count("2") != 1:
         raise UserError(
             f"'{pair}' is not a pair; write it like cat2dog, with two of {', '.join(NAMES)}, "
-            "or give a folder that holds trainA and trainB."
+            f"name one of {', '.join(cyclegan.ARCHIVES)}, or give a folder that holds trainA and trainB."
         )
     source, target = (_known_name(n) or match_name(n, NAMES, "image set") for n in pair.split("2"))
     if source == target:
@@ -105,6 +111,11 @@ def _open_folder(folder: Path) -> ImageSet:
         if name_key(folder.name) == name_key(f"train{side}"):
             return _open_side(folder.parent, side)
     return _split(folder.resolve().name, folder)
+
+
+def _open_sides(root: Path) -> tuple[ImageSet, ImageSet]:
+    first, second = (replace(_open_side(root, side), dataset=root) for side in "AB")
+    return first, second
 
 
 def _open_side(root: Path, side: str) -> ImageSet:

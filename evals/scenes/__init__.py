@@ -1,0 +1,1 @@
+"""Comparisons for translators of whole scenes."""

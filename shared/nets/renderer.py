@@ -1,0 +1,155 @@
+"""A U-Net that changes a photo as far as its codes have moved, and returns it exactly where they have not."""
+
+from dataclasses import dataclass
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from shared.nets.appearance import appearance
+from shared.nets.token_decoder import Doubling
+
+_PERIODS, _ORIENTATIONS = (3.5, 6.5), 4
+"""Those of the noise's waves, in pixels of the noise, which has half the photo's resolution."""
+NOISES = 2 + len(_PERIODS) * _ORIENTATIONS
+
+
+@dataclass(frozen=True)
+class RendererConfig:
+    channels: int = 67
+    widths: tuple[int, ...] = (128, 96, 64, 32)
+    """One for each resolution, from the grid's own up. The photo has twice that of the last."""
+    gate: tuple[float, float] = (0.38, 0.55)
+    """The lengths of a move, as shares of a large one, at which change begins and is complete."""
+
+    @property
+    def cell(self) -> int:
+        """The pixels along one token."""
+        return 2 ** len(self.widths)
+
+
+def gabor_noise(count: int, height: int, width: int, generator: torch.Generator) -> Tensor:
+    """For photos of that size: white noise, and noise filtered to waves of each period and orientation.
+
+    A network takes long to learn stripes and strokes from white noise alone, and may never find them.
+    """
+    white = torch.randn(count, NOISES, height // 2, width // 2, generator=generator)
+    frequencies = torch.fft.fftfreq(height // 2)[:, None] * 1j + torch.fft.fftfreq(width // 2)
+    turns = torch.polar(torch.ones(1), torch.arange(_ORIENTATIONS) * torch.pi / _ORIENTATIONS)
+    centres = (turns / torch.tensor(_PERIODS)[:, None]).view(-1, 1, 1)
+    bands = (-16 * (frequencies / centres - 1).abs().square()).exp()
+    bands = bands / (bands.square().mean((1, 2), keepdim=True) / 2).sqrt()
+    waves = torch.fft.ifft2(torch.fft.fft2(white[:, : len(bands)]) * bands).real
+    return torch.cat([waves, white[:, len(bands) :]], dim=1)
+
+
+def _conv(before: int, after: int, kernel: int, stride: int = 1) -> nn.Conv2d:
+    """Padding with zeros would mark the edges, and the network would paint there what the critic misses."""
+    padding = (kernel - 1) // 2
+    return nn.Conv2d(before, after, kernel, stride, padding, padding_mode="replicate" if padding else "zeros")
+
+
+class Residual(nn.Sequential):
+    """It has no norm, so a pixel depends on its surroundings alone."""
+
+    def __init__(self, width: int, kernel: int) -> None:
+        super().__init__(
+            nn.LeakyReLU(0.1),
+            _conv(width, width, 3),
+            nn.LeakyReLU(0.1, inplace=True),
+            _conv(width, width, kernel),
+        )
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x + super().forward(x)
+
+
+class Gate(nn.Module):
+    """How far each token may change: the length of its move along what most images' largest moves share.
+
+    So a horse opens it, and a sea that the other set happens to lack does not.
+    """
+
+    metrics: Tensor
+    """For each direction, (C, C). A large move has a length of 1 after it."""
+    scales: Tensor
+    """For each direction, what brings the moves to about unit variance."""
+
+    def __init__(self, channels: int, low: float, high: float) -> None:
+        super().__init__()
+        self.low, self.high = low, high
+        self.register_buffer("metrics", torch.eye(channels).repeat(2, 1, 1))
+        self.register_buffer("scales", torch.ones(2))
+
+    def fit(self, moves: Tensor, backwards: bool) -> None:
+        """Learn one direction's metric from the flow's `moves` (n, C, H, W) of training images."""
+        tokens = moves.flatten(2).mT
+        weighted = tokens * appearance(tokens, -1).square().sum(-1, keepdim=True)
+        weighted = F.normalize(weighted.flatten(1), dim=1).view(-1, tokens.shape[-1])
+        metric = weighted.T @ weighted
+        large = (tokens @ metric).norm(dim=-1).quantile(0.97, dim=1).median()
+        self.metrics[int(backwards)] = metric / large.clamp(min=1e-9)
+        self.scales[int(backwards)] = 1 / moves.square().mean().sqrt().clamp(min=1e-3)
+
+    def forward(self, moves: Tensor, backwards: Tensor) -> Tensor:
+        """(B, 1, rows, columns), from 0 to 1."""
+        with torch.autocast(moves.device.type, enabled=False):
+            lengths = (self.metrics[backwards.long()] @ moves.flatten(2)).norm(dim=1)
+        return ((lengths - self.low) / (self.high - self.low)).clamp(0, 1).view_as(moves[:, :1])
+
+
+class Renderer(nn.Module):
+    """Photos (B, 3, H, W) in [-1, 1], with their codes and moves on a grid, to the change to add to them."""
+
+    def __init__(self, config: RendererConfig) -> None:
+        super().__init__()
+        self.config, widths = config, config.widths
+        steps = list(zip(widths, widths[1:], strict=False))
+        self.gate = Gate(config.channels, *config.gate)
+        self.first = _conv(3, widths[-1], 4, 2)
+        self.halvings = nn.ModuleList(_conv(fine, coarse, 3, 2) for coarse, fine in reversed(steps))
+        self.codes = nn.Conv2d(2 * config.channels + 2, widths[0], 1)
+        self.trunk = nn.Sequential(Residual(widths[0], 1), Residual(widths[0], 1))
+        self.narrowings = nn.ModuleList(nn.Conv2d(coarse, fine, 1, bias=False) for coarse, fine in steps)
+        self.modulations = nn.ModuleList(nn.Conv2d(widths[0], fine, 1) for _, fine in steps)
+        self.noises = nn.ModuleList(nn.Conv2d(NOISES, fine, 1, bias=False) for _, fine in steps)
+        self.levels = nn.ModuleList(Residual(fine, 3) for _, fine in steps)
+        self.tones = nn.Conv2d(widths[1], 5, 1)
+        self.last = Doubling(widths[-1], 4, 3, 0.1)
+        self.last.conv.padding_mode = "replicate"
+        for layer in (self.first, *self.halvings):
+            nn.init.kaiming_normal_(layer.weight)
+        self.tones.weight.data *= 0.1
+        self.to(memory_format=torch.channels_last)
+
+    def forward(
+        self, photos: Tensor, codes: Tensor, moves: Tensor, backwards: Tensor, noise: Tensor
+    ) -> Tensor:
+        """`noise` is `gabor_noise`, and `backwards` is (B,)."""
+        skips = [self.first(2 * photos.contiguous(memory_format=torch.channels_last))]
+        for halving in self.halvings:
+            skips.append(halving(F.leaky_relu(skips[-1], 0.1)))
+        gate, flags = self.gate(moves, backwards), backwards.view(-1, 1, 1, 1)
+        wishes = [codes, moves * self.gate.scales[flags.long()], 4 * gate * flags, 4 * gate * ~flags]
+        x = trunk = self.trunk(skips.pop() + self.codes(torch.cat(wishes, dim=1)))
+        maps = []
+        for narrowing, modulation, speckle, level in zip(
+            self.narrowings, self.modulations, self.noises, self.levels, strict=True
+        ):
+            skip = skips.pop()
+            grain = speckle(F.avg_pool2d(noise, noise.shape[2] // skip.shape[2]))
+            # Sub-pixel convolutions would learn stripes sooner here, but they leave a grid in the sky.
+            x = level(
+                _resized(narrowing(x), skip) + (skip + grain) * _resized(modulation(trunk).sigmoid(), skip)
+            )
+            maps.append(x)
+        fine, coarse = self.last(F.leaky_relu(x, 0.1)).float(), _resized(self.tones(maps[0]).float(), photos)
+        detail = photos - _resized(F.avg_pool2d(photos, self.config.cell // 2), photos)
+        change = fine[:, :3] + coarse[:, :3] - (2 * coarse[:, 4:]).tanh() * detail
+        # The gate is as coarse as the tokens, and this follows the outline. A sigmoid could shut for good.
+        outline = (1 + F.softsign(2 + 2 * (fine[:, 3:] + coarse[:, 3:4]))) / 2
+        return _resized(gate, photos) * outline * change
+
+
+def _resized(maps: Tensor, like: Tensor) -> Tensor:
+    return F.interpolate(maps, like.shape[2:], mode="bilinear")

@@ -1,0 +1,145 @@
+"""Whole scenes: the pairs, the critic, the renderer, and a small run through the commands."""
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+
+from evals.scenes.__main__ import run as compare
+from evals.scenes.options import Options as Comparison
+from evals.scenes.speed import cyclegan_generator
+from shared.data.pixels.batches import to_tensor
+from shared.errors import UserError
+from shared.nets.appearance import APPEARANCE, appearance, measured_appearance
+from shared.nets.renderer import NOISES, Renderer, RendererConfig
+from translate.core.photos import Box
+from translate.domains import Origin
+from translate.model import Translator
+from translate.pipeline import train_translator
+from translate.scenes.correspondence import find_moves
+from translate.scenes.critic import ConditionalHead
+from translate.scenes.drawing import look_noise, working_grid
+from translate.scenes.enlarging import enlarged
+
+GRASS, HORSE, ZEBRA, SEA = range(4)
+
+
+def seeded(seed=0):
+    return torch.Generator().manual_seed(seed)
+
+
+def scenes(layouts, generator):
+    """Codes of 4 × 4 things. Horses and zebras are alike in content, and a zebra has more contrast."""
+    things = torch.zeros(4, 8 + APPEARANCE)
+    things[GRASS, 0] = things[SEA, 1] = things[HORSE, 2] = things[ZEBRA, 2] = 4
+    things[HORSE, 3], things[ZEBRA, 3], things[ZEBRA, 8], things[SEA, -1] = -1, 1, 3, 2
+    codes = things[layouts].permute(0, 3, 1, 2)
+    return codes + 0.05 * torch.randn(codes.shape, generator=generator)
+
+
+def test_horses_move_to_zebras_and_what_has_no_counterpart_stays():
+    horses, zebras = torch.full((2, 30, 4, 4), GRASS)
+    horses[:, 1, 1:3], zebras[:, 2, :3], horses[::3, 3] = HORSE, ZEBRA, SEA
+    forth, back = find_moves(scenes(horses, seeded(1)), scenes(zebras, seeded(2)), 6, seeded())
+    moves = forth.moves.float().mean(1).permute(0, 2, 3, 1)
+    assert moves[horses == HORSE].mean(0)[[3, 8]].tolist() == pytest.approx([2, 3], abs=0.15)
+    assert moves[horses != HORSE].abs().max() < 0.3
+    assert back.moves[:, :, 8, 2, :3].float().mean() == pytest.approx(-3, abs=0.15)
+
+
+def test_a_look_tells_the_targets_kinds_apart():
+    """Half of the target is bright and half is not, so no single move is right."""
+    source, target = (scenes(torch.full((40, 4, 4), GRASS), seeded(n)) for n in (1, 2))
+    target[::2, -3:] += 2
+    forth, _ = find_moves(source, target, 10, seeded())
+    brightening, look = forth.moves[:, :, -3:].float().mean((2, 3, 4)), forth.looks[..., 1]
+    assert np.corrcoef(brightening.flatten(), look.flatten())[0, 1] > 0.8
+    assert brightening[look > 0.5].mean() - brightening[look < -0.5].mean() > 1
+
+
+@pytest.mark.parametrize(("width", "band"), [(1, 0), (2, 1), (4, 2)])
+def test_stripes_show_in_the_band_of_their_width(width, band):
+    stripes = (0.5 - torch.arange(64) // width % 2).expand(1, 3, 64, 64)
+    measured = measured_appearance(stripes + 0.25, 16)[0, :, 1, 1]
+    assert measured[:3].argmax() == band and measured[3:].tolist() == pytest.approx([1, 1, 1])
+
+
+def test_the_renderer_changes_nothing_far_from_a_move():
+    torch.manual_seed(0)
+    renderer, moves = Renderer(RendererConfig(11, (16, 8, 8, 8))), torch.zeros(4, 11, 4, 6)
+    appearance(moves)[:, :, 1, 1] = 2
+    renderer.gate.fit(moves, False)
+    photos, noise = torch.rand(4, 3, 64, 96), torch.randn(4, NOISES, 32, 48)
+    change = renderer(photos, torch.randn_like(moves), moves, torch.zeros(4, dtype=torch.bool), noise)
+    assert change[..., 16:32, 16:32].abs().mean() > 1e-3
+    assert not change[..., 40:].any() and not change[:, :, 40:].any()
+
+
+def test_the_critic_compares_a_place_with_its_own_cluster():
+    real, groups = torch.zeros(8, 3, 2, 2), torch.zeros(8, 4, 2, 2)
+    real[:4], real[4:], groups[:4, 0], groups[4:, 1], groups[:, 2] = 1, -1, 1, 1, 1
+    head = ConditionalHead(real, groups, 4)
+    assert head(real, groups, real, groups)["texture"] < 1e-6
+    assert head(real.flip(0), groups, real, groups)["texture"] > 1
+
+
+def test_enlarged_stripes_are_sharp_and_the_rest_of_the_photo_stays():
+    pixels = np.random.default_rng(0).integers(124, 132, (256, 256, 3), dtype=np.uint8)
+    photo, box = Image.fromarray(pixels), Box(0, 0, 256, 256)
+    before = to_tensor(np.array(photo.resize((64, 64)))[None])
+    after, stripes = before.clone(), (1.5 * torch.sin(torch.arange(24) * torch.pi / 4 + 0.4)).clamp(-1, 1)
+    after[..., :24] = 0.7 * stripes
+    result = enlarged(before, after, box).blend(photo, box)
+    plain = np.array(Image.fromarray(((after[0, 0] + 1) * 127.5).numpy()).resize((256, 256), Image.BICUBIC))
+    steepest = [np.abs(np.diff(image[:, 16:80].mean(0))).max() for image in (result[..., 0], plain)]
+    assert steepest[0] > 1.3 * steepest[1]
+    assert np.array_equal(result[:, 112:], pixels[:, 112:])
+
+
+@pytest.mark.parametrize("size", [(256, 256), (4000, 3000), (30_000, 40), (5, 9), (1, 100_000)])
+def test_the_working_copy_is_bounded(size):
+    rows, columns = working_grid(Box(0, 0, *size), 16)
+    assert min(rows, columns) >= 1 and 256 <= rows * columns <= 3 * 256 * 1.4
+
+
+def test_the_look_is_standard_normal_over_seeds_and_survives_small_changes():
+    codes = torch.randn(1, 67, 5, 7, generator=seeded())
+    looks = torch.cat([look_noise(codes, seed) for seed in range(500)])
+    assert looks.mean(0).abs().max() < 0.15 and (looks.std(0) - 1).abs().max() < 0.15
+    assert (look_noise(codes + 0.01 * torch.randn_like(codes), 3) - looks[3]).abs().max() < 0.1
+
+
+def test_the_rival_has_the_published_size():
+    assert sum(p.numel() for p in cyclegan_generator().parameters()) == pytest.approx(11.378e6, rel=1e-3)
+
+
+def test_a_small_run_learns_both_directions_and_takes_every_option(tiny, photos, tmp_path, monkeypatch):
+    monkeypatch.setattr("translate.pipeline.announce", lambda *_: None)
+    origin, out = Origin(None, *map(str, photos)), tmp_path / "run"
+    translator = Translator.open(train_translator(origin, tiny, out, steps=40, space="scenes"))
+    warm, cold = (np.array(Image.open(folder / "0.png").resize((301, 190))) for folder in photos)
+
+    def blueness(image):
+        return image[..., 2].mean() - image[..., 0].mean()
+
+    whole = translator(warm, trajectory=True)
+    gain = blueness(whole.image) - blueness(warm)
+    assert whole.image.shape == warm.shape and whole.evaluations == 1 and gain > 40
+    assert blueness(translator(cold, reverse=True).image) < blueness(cold) - 40
+    assert np.all(np.diff([blueness(frame) for frame in whole.frames]) > 0)
+    assert blueness(translator(warm, strength=0.5).image) - blueness(warm) == pytest.approx(gain / 2, rel=0.1)
+    assert np.array_equal(translator(warm, strength=0).image, warm)
+    assert np.array_equal(translator(warm).image, whole.image)
+    assert not np.array_equal(translator(warm, seed=1).image, whole.image)
+    boxed = translator(warm, box=(100, 0, 301, 190)).image
+    assert np.array_equal(boxed[:, :100], warm[:, :100]) and blueness(boxed) > blueness(warm) + 10
+    assert translator(warm, crop=True).image.shape == (64, 64, 3)
+    assert translator(warm[:3, :200]).image.shape == (3, 200, 3)
+
+    for name, rows in (("shift", 2), ("eq20", 4)):
+        compare(Comparison(name, str(out), out=tmp_path, steps=2, seeds=1))
+        assert len((tmp_path / f"{name}.csv").read_text().splitlines()) == rows + 1
+
+    (out / "renderer.safetensors").unlink()
+    with pytest.raises(UserError, match="no finished renderer"):
+        Translator.open(out)(warm)

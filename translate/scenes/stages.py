@@ -1,0 +1,145 @@
+"""The stages that a recipe for whole scenes asks of the runner."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Any, Self
+
+import torch
+from torch import Tensor, nn
+
+from shared import seeds
+from shared.data.datasets.image_sets import ImageSet
+from shared.data.pixels.batches import spread
+from shared.data.pixels.squares import load_pixels
+from shared.errors import UserError
+from shared.flow.matching import FlowMatching
+from shared.flow.objectives import FeatureObjective, Objective, squared_error
+from shared.nets.appearance import APPEARANCE, scene_codes
+from shared.nets.local_field import LOOKS, LocalField, TokenClassifier, TokenClassifierConfig
+from shared.nets.renderer import Renderer
+from shared.stages.runner import Stage
+from shared.training.task import Task
+from translate.core.classifier import DomainClassification
+from translate.core.probe import DatasetProbe
+from translate.core.training import Job, Training
+from translate.core.views import Views
+from translate.scenes.crops import SceneCrops, flow_moves
+from translate.scenes.pairing import ScenePairing
+from translate.scenes.recipes import FlowStage, RendererStage, SceneRecipe
+from translate.scenes.rendering import Rendering
+
+_PROBED = 48
+"""The images of each set that the encoder's principal components are taken from."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class SceneTraining(Training[SceneRecipe]):
+    probe: DatasetProbe
+
+    @classmethod
+    def prepare(cls, recipe: SceneRecipe, sets: Sequence[ImageSet], job: Job) -> Self:
+        if job.init:
+            raise UserError(
+                "A run on scenes trains from nothing; leave out `init`, or raise `renderer_steps`."
+            )
+        recipe = recipe.capped(job.cap) if job.cap else recipe
+        recipe.check()
+        pixels = [load_pixels(spread(images.train, recipe.images), recipe.size) for images in sets]
+        probe = DatasetProbe(
+            [side.files for side in pixels], recipe.size, recipe.encoder, job.device, _PROBED
+        )
+        return cls(recipe, pixels, job, probe=probe)
+
+    @property
+    def recorded(self) -> dict[str, Any]:
+        grid = self.recipe.encoder.grid
+        shape = (self.recipe.network.channels + LOOKS, grid, grid)
+        return {"shape": shape, "noise": self.recipe.noise, "sample_steps": 1}
+
+    def plan(self, wanted: Collection[str], finished: Collection[str] = ()) -> list[Stage]:
+        """The flow is straight from the start, so there is no reflow or distillation: both mean the flow."""
+        recipe, flows = self.recipe, {"flow", "reflow", "distill", "sketch", "renderer"} & set(wanted)
+        stages = [Stage("encoder", None, None, lambda *_: Task(self.probe.encoder()), auxiliary=True)]
+        if "classifier" in wanted or (flows and recipe.flow.eq20 > 0):
+            stages.append(
+                Stage("classifier", None, recipe.classifier.schedule, self._classify, auxiliary=True)
+            )
+        if flows:
+            stages += [
+                Stage("flow", None, recipe.flow.schedule, lambda *_: self.matching(recipe.flow), recipe.flow),
+                Stage("sketch", "flow", recipe.sketch.schedule, self._sketch, recipe.sketch, auxiliary=True),
+                Stage(
+                    "renderer",
+                    "flow",
+                    recipe.renderer.schedule,
+                    self._render,
+                    recipe.renderer,
+                    auxiliary=True,
+                ),
+            ]
+        return stages
+
+    def field(self) -> nn.Module:
+        return LocalField(self.recipe.network)
+
+    def rehearsed(self) -> Self:
+        return replace(
+            super().rehearsed(), recipe=self.recipe.with_bank(4), probe=replace(self.probe, count=2)
+        )
+
+    @cached_property
+    def pairing(self) -> ScenePairing:
+        encoder = self.trained("encoder", self.probe.encoder).to(self.job.device)
+        source, target = (_scene_codes(Views(pixels, False, encoder)) for pixels in self.pixels)
+        flow = self.recipe.flow
+        return ScenePairing((source, target), flow.partners, flow.lean, self.job.seed)
+
+    def _classify(self, *_: object) -> Task:
+        classifier = TokenClassifier(TokenClassifierConfig(self.recipe.network.channels - APPEARANCE))
+        return DomainClassification(
+            classifier, *(partial(self.pairing.noisy_tokens, side) for side in (0, 1))
+        )
+
+    def matching(self, flow: FlowStage) -> Task:
+        """The task that fits a new field."""
+        coupling = self.pairing if flow.coupling == "plan" else self.pairing.independent
+        objective: Objective = squared_error
+        if flow.eq20 > 0:
+            classifier = self.trained("classifier", lambda: self._classify().model)
+            objective = weighted = FeatureObjective(classifier.layers, flow.eq20)
+            x0, x1 = coupling(16, seeds.generator(self.job.seed, "gain"))
+            weighted.calibrate((x0 + x1) / 2, x1 - x0)
+        return FlowMatching(self.field(), coupling, objective, _mostly_zero)
+
+    def _sketch(self, field: nn.Module, _: object) -> Task:
+        return self.rendering(field, self.recipe.sketch, Renderer(self.recipe.renderer_network))
+
+    def _render(self, field: nn.Module, _: object) -> Task:
+        sketched = self.trained("sketch", lambda: Renderer(self.recipe.renderer_network))
+        return self.rendering(field, self.recipe.renderer, sketched)
+
+    def rendering(self, field: nn.Module, stage: RendererStage, renderer: Renderer) -> Task:
+        """The task that teaches `renderer` to draw the moves of `field`."""
+        job, codes, generator = self.job, self.pairing.codes, seeds.generator(self.job.seed, "looks")
+        sides = []
+        for backwards, pixels in zip((False, True), self.pixels, strict=True):
+            moves = flow_moves(
+                field.to(job.device), codes[backwards], backwards, self.recipe.noise, generator
+            )
+            usual = moves.float().mean(1)
+            renderer.gate.fit(usual, backwards)
+            gates = renderer.gate(usual, torch.tensor([backwards]))
+            mirror = self.recipe.augment != "none"
+            sides.append(SceneCrops(pixels.array, codes[backwards], moves, gates, stage.losses.crop, mirror))
+        return Rendering(renderer, sides, stage.losses, job.device, stage.schedule.precision, job.seed)
+
+
+def _scene_codes(views: Views) -> Tensor:
+    parts = torch.arange(len(views)).split(32)
+    return torch.cat([scene_codes(views.codes[rows].float(), views.images(rows)).half() for rows in parts])
+
+
+def _mostly_zero(size: int, generator: torch.Generator) -> Tensor:
+    """Three times in four are 0, which is all that one Euler step asks for. The rest are uniform."""
+    return (4 * torch.rand(size, generator=generator) - 3).clamp(min=0)
