@@ -26,20 +26,14 @@ class Kind:
     presets: Mapping[str, Recipe]
     training: type[Training]
     drawing: type[Drawing]
-    suits: tuple[Content, ...]
+    suits: Content
 
 
 KINDS: dict[Space, Kind] = {
-    "tokens": Kind(token_recipes.PRESETS, TokenTraining, TokenDrawing, ("aligned subjects",)),
-    "scenes": Kind(scene_recipes.PRESETS, SceneTraining, SceneDrawing, ("whole scenes",)),
-    "pixels": Kind(
-        pixel_recipes.PRESETS,
-        PixelTraining,
-        PixelDrawing,
-        ("aligned subjects", "whole scenes", "small images"),
-    ),
+    "tokens": Kind(token_recipes.PRESETS, TokenTraining, TokenDrawing, "aligned subjects"),
+    "scenes": Kind(scene_recipes.PRESETS, SceneTraining, SceneDrawing, "whole scenes"),
+    "pixels": Kind(pixel_recipes.PRESETS, PixelTraining, PixelDrawing, "small images"),
 }
-"""In the order of preference."""
 
 
 def kind_of(run: Run) -> Kind:
@@ -47,8 +41,8 @@ def kind_of(run: Run) -> Kind:
 
 
 def choose_space(possible: Mapping[Space, Recipe], content: Callable[[], Content]) -> tuple[Space, str]:
-    """The best kind for the `content`, a `possible` one if any suits, and a clause that says why."""
+    """The kind that suits the `content`, unless only pixels are `possible`, and a clause that says why."""
     if list(possible) == ["pixels"]:
         return "pixels", "as its settings ask"
-    suited = [space for space, kind in KINDS.items() if content() in kind.suits]
-    return next((s for s in suited if s in possible), suited[0]), f"since it has {content()}"
+    found = content()
+    return next(space for space, kind in KINDS.items() if kind.suits == found), f"since it has {found}"

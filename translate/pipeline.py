@@ -3,7 +3,6 @@
 import shutil
 from collections.abc import Collection, Sequence
 from dataclasses import replace
-from functools import cache
 from pathlib import Path
 
 from shared import processes
@@ -84,7 +83,7 @@ def _prepare(
         space, reason = Record.of(settled).space, f"like {settled.folder}"
     if space is None:
         size = max(recipe.size for recipe in preset.recipes.values())
-        space, reason = choose_space(preset.recipes, cache(lambda: content_of(sets, size, job.device)))
+        space, reason = choose_space(preset.recipes, lambda: content_of(sets, size, job.device))
     recipe = preset.recipe(space, reason)
     if job.init and Record.of(job.init).space != space:
         raise UserError(f"{job.init.folder} has no flow on {space} to go on from.")

@@ -3,7 +3,7 @@
 import errno
 import shutil
 from dataclasses import replace
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
 from unittest.mock import Mock
 
@@ -240,11 +240,11 @@ def test_start_noise_is_normal_differs_between_pictures_and_survives_small_chang
     assert abs(noise.std() - 1) < 0.03 and same > 0.97 and max(map(abs, different)) < 0.4
 
 
-def test_faces_go_to_tokens_and_scenes_to_pixels(kit):
+def test_faces_and_scenes_each_get_their_kind(kit):
     faces, scenes = Origin("cat2dog", data_root=str(kit)), Origin(str(kit / "monet2photo"))
-    for origin, space in ((faces, "tokens"), (scenes, "pixels")):
+    for origin, space in ((faces, "tokens"), (scenes, "scenes")):
         sets = [replace(images, train=images.train[::16][:12]) for images in origin.open()]
-        assert choose_space(PRESETS["cpu"].recipes, cache(partial(content_of, sets, 256, CPU)))[0] == space
+        assert choose_space(PRESETS["cpu"].recipes, partial(content_of, sets, 256, CPU))[0] == space
     three_cameras = np.repeat(load_pixels(scenes.open()[1].train[:3], 256).array, 4, axis=0)
     lighting = np.linspace(0.3, 1, 12)[:, None, None, None]
     assert not shows_subjects([(three_cameras * lighting).astype(np.uint8)], CPU)

@@ -38,7 +38,7 @@ class Record:
     turned: bool = False
     """Whether `source` and `target` are swapped against the direction of training."""
     scenes: bool = False
-    """On pixels: whether only colour, light and contrast are carried over to a photo."""
+    """Whether only colour, light and contrast reach the photo. Stored runs on pixels may say so."""
 
     @classmethod
     def of(cls, run: Run) -> Self:

@@ -25,7 +25,6 @@ from shared.stages.refit import distill_stage, reflow_stages
 from shared.stages.runner import Stage
 from shared.training.task import Task
 from translate.core.classifier import DomainClassification
-from translate.core.probe import content_of
 from translate.core.record import Record
 from translate.core.runs import default_stage
 from translate.core.training import CPU, Job, Training
@@ -35,21 +34,13 @@ from translate.pixels.recipes import PixelRecipe
 
 @dataclass(frozen=True)
 class PixelTraining(Training[PixelRecipe]):
-    scenes: bool = False
-
     @classmethod
     def prepare(cls, recipe: PixelRecipe, sets: Sequence[ImageSet], job: Job) -> Self:
         if recipe.size % recipe.network.stride or recipe.size < 16:
             raise UserError(f"The size must be a multiple of {recipe.network.stride}, not {recipe.size}.")
         pixels = [load_pixels(images.train, recipe.size) for images in sets]
         recipe = recipe.counted(len(pixels[0].files))
-        # A critic redraws shapes, which ruins a scene at full size.
-        scenes = (
-            Record.of(job.earlier).scenes
-            if job.earlier
-            else recipe.distill.loss == "critic" and content_of(sets, 256, job.device) == "whole scenes"
-        )
-        training = cls(recipe.capped(job.cap) if job.cap else recipe, pixels, job, scenes=scenes)
+        training = cls(recipe.capped(job.cap) if job.cap else recipe, pixels, job)
         if recipe.flow.eq20 > 0:  # refuse an unknown backbone or layer before the folder is made
             training._feature_map()
         return training
@@ -62,7 +53,7 @@ class PixelTraining(Training[PixelRecipe]):
             "noise": self.recipe.noise,
             "sample_steps": 100,
             "init": init,
-            "scenes": self.scenes,
+            "scenes": Record.of(self.job.earlier).scenes if self.job.earlier else False,
         }
 
     @cached_property
