@@ -9,7 +9,7 @@ from typing import Any
 
 _HOMES = {
     "FlowAdapter": "adapt.estimators.flow",
-    "estimated_accuracy": "adapt.estimators.base",
+    "estimated_accuracy": "adapt.estimators.search",
     "AdaptedModel": "adapt.runs.model",
     "export_run": "adapt.runs.onnx_export",
     "Settings": "adapt.settings",

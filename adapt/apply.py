@@ -10,7 +10,7 @@ DRIFT_STATUS = 3
 
 def apply(settings: ApplySettings) -> None:
     from adapt.runs.applying import BATCHES_SUFFIX, apply_run
-    from adapt.runs.scores import summary
+    from adapt.runs.wording import summary
     from adapt.watch.batches import in_words
 
     predictions, scores = apply_run(settings)

@@ -32,7 +32,7 @@ METHODS: dict[str, type[Adapter]] = {
     "none": baselines.SourceOnly,
 }
 FILE = "adapter.safetensors"
-FORMAT = 2
+FORMAT = 3
 _PARTS: dict[str, type] = {  # These names are part of the file format.
     "projection": Projection,
     "stay": Identity,
@@ -74,6 +74,7 @@ def save_adapter(adapter: Adapter, folder: Path | str) -> None:
         "calibrator": _pack(adapter.calibrator_, "calibrator", tensors) if is_calibrated else None,
         "answers": _pack(adapter.answers_, "answers", tensors),
         "estimated_accuracy": adapter.estimated_accuracy_,
+        "own_probabilities": adapter.own_probabilities_,
         "review_order": adapter.review_order_.tolist(),
         "columns": list(getattr(adapter, "feature_names_in_", ())),
     }
@@ -84,7 +85,7 @@ def load_adapter(folder: Path | str, device: str = "auto", classifier: Any = Non
     """The adapter saved in `folder`. One that was fitted with your own classifier needs it again."""
     path, place = Path(folder) / FILE, choose_device(device)
     tensors, header = load_tensors(path)
-    if header.get("format") not in (1, FORMAT):
+    if header.get("format") not in range(1, FORMAT + 1):
         raise UserError(f"{path} is not an adapter that this release can read; upgrade Straightflow.")
     adapter = make_adapter(header["method"], classifier, header["seed"], device, steps=header["steps"])
     adapter.n_features_in_ = header["features"]
@@ -104,6 +105,7 @@ def load_adapter(folder: Path | str, device: str = "auto", classifier: Any = Non
         adapter.calibrator_ = _unpack(calibrator, "calibrator", tensors, place)
     adapter.answers_ = _unpack(answers, "answers", tensors, place) if answers else Answers()
     adapter.estimated_accuracy_ = header.get("estimated_accuracy")
+    adapter.own_probabilities_ = header.get("own_probabilities", False)
     adapter.review_order_ = np.array(header.get("review_order", ()), int)
     if header.get("columns"):
         adapter.feature_names_in_ = np.array(header["columns"], dtype=object)

@@ -7,14 +7,14 @@ from shared.cli import as_flags, main
 def run(settings: Settings) -> None:
     from adapt.runs.outputs import REPORT
     from adapt.runs.pipeline import run_adaptation
-    from adapt.runs.scores import headline, summary
+    from adapt.runs.wording import headline, summary
 
     model = run_adaptation(settings)
     results = model.results
-    print(as_flags(headline(results)))
-    print(results["decision"]["summary"])
-    print(f"{results['counts']['changed']:,} of {results['counts']['target']:,} predictions changed.")
-    print(as_flags(summary(results)), f"Report: {model.run.folder / REPORT}", sep="\n")
+    changed = f"{results['counts']['changed']:,} of {results['counts']['target']:,} predictions changed."
+    parts = [f"{headline(results)}\n{results['decision']['summary']}\n{changed}", summary(results)]
+    print(*map(as_flags, reversed(parts) if results.get("uneven") else parts), sep="\n")
+    print(f"Report: {model.run.folder / REPORT}")
 
 
 if __name__ == "__main__":

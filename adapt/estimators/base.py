@@ -3,32 +3,30 @@
 import copy
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from dataclasses import KW_ONLY, dataclass, replace
+from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
 import torch
-from sklearn.base import BaseEstimator, ClassifierMixin, OneToOneFeatureMixin, TransformerMixin, clone
-from sklearn.exceptions import NotFittedError
-from sklearn.pipeline import Pipeline
+from sklearn.base import BaseEstimator, ClassifierMixin, OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils.metadata_routing import UNUSED
 from sklearn.utils.validation import check_is_fitted
 from torch import Tensor, nn
 
 from adapt.estimators import checks
-from adapt.estimators.transport_maps import Transport, Uncalibrated
-from adapt.features.classifier import SourceClassifier, TorchClassifier, as_input
+from adapt.estimators.transport_maps import Identity, Transport, Uncalibrated
+from adapt.features.classifier import SourceClassifier, as_input, fitted_classifier
 from adapt.features.fit_data import FitData, with_source, without_source
-from adapt.features.matrices import as_matrix, chunks, read
+from adapt.features.matrices import as_matrix, chunks
 from adapt.features.projection import Projection
 from adapt.labelling.config import LabellingConfig
 from adapt.labelling.decision import Decision
 from adapt.labelling.graph import IGNORE_INDEX
-from adapt.labelling.open_set import unknown_probabilities
+from adapt.labelling.open_set import Cuts
 from adapt.uncertainty.answers import Answers
-from adapt.uncertainty.calibration import Calibrator, estimate_accuracy
+from adapt.uncertainty.calibration import Calibrator, Outcome, estimate_accuracy
 from adapt.uncertainty.review import review_order
 from shared.data.cache import cache_key
 from shared.data.features.large_arrays import in_parts
@@ -53,7 +51,7 @@ class Adapter(ClassifierMixin, OneToOneFeatureMixin, TransformerMixin, BaseEstim
         device: Where the flow's network runs.
         steps: Training steps, instead of the method's own number.
         checkpoints: A folder in which training keeps its state, so that the same fit can resume.
-        config: The thresholds of the labelling and of the search for unknown classes.
+        config: The settings of the labelling.
 
     After `fit`, `classifier_` is the source classifier, `classes_` its classes, and `decision_` says
     what was done and why. `estimated_accuracy_` has the `value`, `low` and `high` of the accuracy on the
@@ -74,8 +72,8 @@ class Adapter(ClassifierMixin, OneToOneFeatureMixin, TransformerMixin, BaseEstim
     __metadata_request__fit = {"X_source": UNUSED, "y_source": UNUSED, "X_target": True, "y_target": True}
 
     @abstractmethod
-    def _fit(self, data: FitData) -> tuple[Transport, Decision]:
-        """The method itself, with `classifier_` in place. The target's sample has no unknown row."""
+    def _fit(self, data: FitData, known: Tensor) -> tuple[Transport, Decision]:
+        """The method itself, with `classifier_` in place. `known` marks the rows of a source class."""
 
     @torch.inference_mode(False)  # which also turns gradients on, whatever the caller has set
     def fit(
@@ -86,24 +84,30 @@ class Adapter(ClassifierMixin, OneToOneFeatureMixin, TransformerMixin, BaseEstim
         With a fitted classifier, the source may be None. `y_target` (m,) holds labels to learn from, and
         None, NaN, "" or -1 for the other rows. The label "no class" marks its row as unknown.
         """
-        data = self._checked(X_source, y_source, X_target, y_target)
-        sample, found = data.target_sample, Decision()
-        unknown = unknown_probabilities(data.statistics, sample.points, sample.labels, self.config, found)
-        known = (unknown < 0.5) | (unknown >= 0.5).all()
-        split = replace(data, target_sample=sample.take(known), outliers=sample.take(~known))
-        transport, self.decision_ = self._fit(split)
-        self.decision_.evidence = found.evidence + self.decision_.evidence
-        self.decision_.figures |= found.figures
+        whole = self.prepare(X_source, y_source, X_target, y_target)
+        data, weights = whole.distinct(self.config.copy_distance), self.config.fitted()
+        sample, numbers = data.target_sample, self._numbers(data.names)
+        cuts = Cuts.of(data.statistics, sample.points)
+        unknown, most_unknown = cuts.weigh(weights, sample.labels)
+        self.right_on_given_ = torch.zeros(0, dtype=torch.bool)
+        transport, self.decision_ = self._fit(data, cuts.known)
+        self.decision_.describe_target(len(whole.target_sample.rows), unknown)
 
         predicted = self._numbers(self._predictions(data.target, sample.rows, transport))
-        self.answers_ = Answers.of(data, self._numbers(data.names))
-        calibrator = Calibrator.of(data, self._numbers(data.names), len(self.classes_), predicted, unknown)
-        self.calibrator_: Calibrator | Uncalibrated = calibrator
+        outcome = Outcome(predicted, unknown, most_unknown, self.right_on_given_)
+        calibrator = Calibrator.of(data, numbers, len(self.classes_), outcome, weights)
         rows = zip(chunks(data.target, sample.rows), in_parts(predicted), strict=True)
-        confidence = torch.cat([calibrator(x, labels)[0].amax(1) for x, labels in rows])
-        right = (confidence * (1 - unknown))[sample.labels == IGNORE_INDEX]
-        self.estimated_accuracy_: dict[str, float] | None = estimate_accuracy(right)
-        self.review_order_ = sample.rows[review_order(sample, confidence, len(data.names))]
+        probabilities = torch.cat([calibrator(x, labels)[0] for x, labels in rows])
+        right = (probabilities.amax(1) * (1 - unknown))[sample.labels == IGNORE_INDEX]
+        estimate = estimate_accuracy(right, calibrator.spread, calibrator.overlooked)
+        self.estimated_accuracy_: dict[str, float] | None = estimate
+        self.review_order_ = sample.rows[review_order(sample, probabilities, unknown)]
+        self.answers_ = Answers.of(whole, numbers)
+        self.calibrator_: Calibrator | Uncalibrated = calibrator
+        is_own = not isinstance(self.classifier_, SourceClassifier) and hasattr(
+            self.classifier_, "predict_proba"
+        )
+        self.own_probabilities_ = is_own and isinstance(transport, Identity)
         self.transport_ = transport
         return self
 
@@ -123,12 +127,15 @@ class Adapter(ClassifierMixin, OneToOneFeatureMixin, TransformerMixin, BaseEstim
         return self.classes_[numbers.numpy()]
 
     def predict_proba(self, X: Any) -> np.ndarray:
-        """Calibrated probabilities (n, len(classes_)), given that each row is of some source class."""
+        """Calibrated probabilities (n, len(classes_)), given that each row is of some source class.
+
+        If nothing is moved, a classifier of your own keeps its probabilities, and so its thresholds.
+        """
         return self.assess(X)[0]
 
     def confidence(self, X: Any) -> np.ndarray:
         """The probability that each prediction is right, if its row is of some source class."""
-        return self.predict_proba(X).max(1)
+        return torch.cat([self._calibrated(x)[0].amax(1) for x in self._chunks(X)]).double().numpy()
 
     def predict_unknown(self, X: Any) -> np.ndarray:
         """The probability that each row is of no source class."""
@@ -142,29 +149,26 @@ class Adapter(ClassifierMixin, OneToOneFeatureMixin, TransformerMixin, BaseEstim
 
     def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """`assess` for one batch (B, d). With a linear classifier it is plain torch, and can be traced."""
-        return self.answers_(x, *self.calibrator_(x, self._predicted(x)))
+        probabilities, unknown = self.calibrator_(x, self._predicted(x))
+        scores = getattr(self.classifier_, "scores_", None)
+        if self.own_probabilities_ and isinstance(scores, Projection):
+            probabilities = scores(x).softmax(1)
+        elif self.own_probabilities_:
+            probabilities = torch.tensor(self.classifier_.predict_proba(as_input(self.classifier_, x)))
+        return self.answers_(x, probabilities, unknown)
 
     def estimate(self, X: Any) -> dict[str, float]:
         """As `estimated_accuracy_`, for rows that arrive later."""
-        probabilities, unknown = self.assess(X)
-        return estimate_accuracy(torch.from_numpy(probabilities.max(1) * (1 - np.nan_to_num(unknown))))
+        parts = map(self._calibrated, self._chunks(X))
+        right = torch.cat([each.amax(1) * (1 - unknown.nan_to_num()) for each, unknown in parts])
+        return estimate_accuracy(right, self.calibrator_.spread, self.calibrator_.overlooked)
 
     def was_labelled(self, X: Any) -> np.ndarray:
         """Whether each row is one whose label `fit` was given. Such rows must not be scored."""
         return torch.cat([self.answers_.given(x) != IGNORE_INDEX for x in self._chunks(X)]).numpy()
 
-    def __sklearn_clone__(self) -> Self:
-        """A clone keeps the classifier itself, which scikit-learn's own cloning would reset."""
-        twin = type(self)(**self.get_params(deep=False))
-        for name in {"_sklearn_output_config", "_metadata_request"} & vars(self).keys():
-            setattr(twin, name, copy.deepcopy(getattr(self, name)))
-        return twin
-
-    def __sklearn_is_fitted__(self) -> bool:
-        return hasattr(self, "transport_")
-
-    def _checked(self, X_source: Any, y_source: Any, X_target: Any, y_target: Any) -> FitData:
-        """Refuse bad input, and put `classifier_` in place."""
+    def prepare(self, X_source: Any, y_source: Any, X_target: Any, y_target: Any = None) -> FitData:
+        """The first step of `fit`: refuse bad input, and put `classifier_` in place."""
         if X_target is None:
             raise UserError("The adapter needs the target's features: fit(X_source, y_source, X_target).")
         require_positive(steps=self.steps)
@@ -188,7 +192,7 @@ class Adapter(ClassifierMixin, OneToOneFeatureMixin, TransformerMixin, BaseEstim
             self.feature_names_in_ = columns
         checks.require_columns(X_target, columns, "target")
         self.n_features_in_ = target.shape[1]
-        self.classifier_ = self._fitted_classifier(source, labels, target)
+        self.classifier_ = fitted_classifier(self.classifier, self.classes, source, labels, target)
         checks.require_columns(X_target, getattr(self.classifier_, "feature_names_in_", None), "target")
         if source is None or labels is None:
             self.classes_ = np.asarray(self.classifier_.classes_)
@@ -202,21 +206,15 @@ class Adapter(ClassifierMixin, OneToOneFeatureMixin, TransformerMixin, BaseEstim
         given = checks.given_labels(y_target, len(target), names)
         return with_source(source, labels, target, given, self.classifier_, self.seed)
 
-    def _fitted_classifier(self, source: Any, labels: np.ndarray | None, target: np.ndarray) -> Any:
-        if self.classifier is None:
-            return SourceClassifier().fit(source, labels)
-        if isinstance(self.classifier, nn.Module):
-            return TorchClassifier(self.classifier, target.shape[1], self.classes, labels)
-        width = getattr(self.classifier, "n_features_in_", target.shape[1])
-        if width != target.shape[1]:
-            raise UserError(f"The classifier takes {width} features, and the data has {target.shape[1]}.")
-        try:
-            self.classifier.predict(as_input(self.classifier, read(target, slice(2))))
-        except NotFittedError:
-            if source is None:
-                raise UserError("Without a `source`, the classifier must be fitted already.") from None
-            return clone(self.classifier).fit(read(source).numpy(), labels)
-        return self.classifier
+    def __sklearn_clone__(self) -> Self:
+        """A clone keeps the classifier itself, which scikit-learn's own cloning would reset."""
+        twin = type(self)(**self.get_params(deep=False))
+        for name in {"_sklearn_output_config", "_metadata_request"} & vars(self).keys():
+            setattr(twin, name, copy.deepcopy(getattr(self, name)))
+        return twin
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "transport_")
 
     def _chunks(self, X: Any) -> Iterator[Tensor]:
         check_is_fitted(self)
@@ -226,6 +224,9 @@ class Adapter(ClassifierMixin, OneToOneFeatureMixin, TransformerMixin, BaseEstim
     def _predictions(self, features: np.ndarray, rows: np.ndarray, transport: Transport) -> np.ndarray:
         moved = (as_input(self.classifier_, transport(chunk, 1.0)) for chunk in chunks(features, rows))
         return np.concatenate([self.classifier_.predict(chunk) for chunk in moved])
+
+    def _calibrated(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        return self.answers_(x, *self.calibrator_(x, self._predicted(x)))
 
     def _predicted(self, x: Tensor) -> Tensor:
         if isinstance(scores := getattr(self.classifier_, "scores_", None), Projection):
@@ -244,15 +245,3 @@ class Adapter(ClassifierMixin, OneToOneFeatureMixin, TransformerMixin, BaseEstim
             key = cache_key(type(self).__name__, str(self.seed), str(schedule), *data)
             place = Run(Path(self.checkpoints) / key[:8], "adapter", {})  # only names the trainer's files
         return train(task, schedule, choose_device(self.device), self.seed, run=place)
-
-
-def estimated_accuracy(estimator: Any, X: Any = None, y: Any = None) -> float:
-    """A `scoring` function for scikit-learn's searches: the estimate for the fitted target, from 0 to 1.
-
-    `estimator` is an adapter, or a Pipeline that holds one. `X` and `y` are not used.
-    """
-    steps = [step for _, step in estimator.steps] if isinstance(estimator, Pipeline) else [estimator]
-    for step in steps:
-        if estimate := getattr(step, "estimated_accuracy_", None):
-            return estimate["value"] / 100
-    raise UserError("The estimated accuracy needs a fitted adapter, or a Pipeline that holds one.")

@@ -30,14 +30,14 @@ class SourceOnly(Adapter):
 
     needs_source = False
 
-    def _fit(self, data: FitData) -> tuple[Transport, Decision]:
+    def _fit(self, data: FitData, known: Tensor) -> tuple[Transport, Decision]:
         return Identity(), Decision("Nothing was moved: this is the source classifier alone.")
 
 
 class MeanShiftAdapter(Adapter):
     """Gives the target the source's mean."""
 
-    def _fit(self, data: FitData) -> tuple[Transport, Decision]:
+    def _fit(self, data: FitData, known: Tensor) -> tuple[Transport, Decision]:
         summary = "The target was given the source's mean, which assumes equal class shares in both."
         return Affine(_mean(data.source) - _mean(data.target)), Decision(summary)
 
@@ -48,7 +48,7 @@ class CoralAdapter(Adapter):
     The covariances are shrunk as skada shrinks them: by Ledoit and Wolf's rule, on standardised features.
     """
 
-    def _fit(self, data: FitData) -> tuple[Transport, Decision]:
+    def _fit(self, data: FitData, known: Tensor) -> tuple[Transport, Decision]:
         source, target = data.source, data.target
         matrix = (_power(_covariance(target), -0.5) @ _power(_covariance(source), 0.5)).float()
         summary = "The target was given the source's mean and covariance, which assumes equal class shares."
@@ -79,7 +79,7 @@ class PaperAdapter(Adapter):
     small enough for the 50,000 steps to take minutes on a CPU.
     """
 
-    def _fit(self, data: FitData) -> tuple[Transport, Decision]:
+    def _fit(self, data: FitData, known: Tensor) -> tuple[Transport, Decision]:
         source, target = data.source, data.target
         some = some_of_both(source, target, 2_500, seeds.generator(self.seed, "sample"))
         scale = some.square().mean().sqrt().item() or 1.0
@@ -95,7 +95,7 @@ class PaperAdapter(Adapter):
 class TransportAdapter(Adapter):
     """A flow on pairs matched by optimal transport within each batch, in 256 principal components."""
 
-    def _fit(self, data: FitData) -> tuple[Transport, Decision]:
+    def _fit(self, data: FitData, known: Tensor) -> tuple[Transport, Decision]:
         source, target = data.source, data.target
         some = some_of_both(source, target, 2_500, seeds.generator(self.seed, "sample"))
         components = principal_components(some, 256, self.seed)

@@ -12,9 +12,10 @@ from adapt.estimators.transport_maps import ClassFlow, Identity, Transport, on_s
 from adapt.features.fit_data import FitData
 from adapt.features.matrices import chunks
 from adapt.features.projection import Projection
+from adapt.labelling.candidates import CANDIDATES, VETOES, Candidates
 from adapt.labelling.decision import Decision
-from adapt.labelling.gate import Gate
-from adapt.labelling.graph import neighbour_rows, smooth
+from adapt.labelling.given_labels import Solution, solve
+from adapt.labelling.graph import IGNORE_INDEX
 from adapt.labelling.self_training import PseudoLabels
 from adapt.labelling.whitening import class_means
 from shared import seeds
@@ -31,14 +32,16 @@ EULER_STEPS = 4
 PARTNERS = 10
 NOISE = 1.2
 SHARPEN = 3
+LEAST_CHANGE = 0.002
+"""The share of the predictions that must change for a flow to be worth its own errors."""
 
 
 @dataclass(eq=False, repr=False)
 class FlowAdapter(Adapter):
     """Pseudo-labels the target and trains a flow from each target row to source rows of its class.
 
-    It decides from label-free evidence whether to move boldly, cautiously or not at all; `decision_`
-    says which, and why. Rows that seem to be of no source class do not steer the labels.
+    It weighs several labellings by the evidence, and may leave the target where it is; `decision_`
+    says what it did, and why. Rows that seem to be of no source class do not steer the labels.
     `pseudo_labels_` holds those of the target's rows `labelled_rows_`, or the classifier's own predictions
     if nothing is moved. `Adapter` describes the arguments.
 
@@ -49,52 +52,75 @@ class FlowAdapter(Adapter):
     needs_source = False
     learns_from_labels = True
 
-    def _fit(self, data: FitData) -> tuple[Transport, Decision]:
-        source, target = data.source_sample, data.target_sample
+    def _fit(self, data: FitData, known: Tensor) -> tuple[Transport, Decision]:
+        target, config = data.target_sample, self.config
+        unmoved = self._predictions(data.target, target.rows, Identity())
+        candidates = self.candidates(data, known)
+        prior, vetoed = candidates.weigh(config.fitted(), config.caution)
+        solution = solve(candidates, prior, target.points, target.labels)
+        decision = _describe(solution, vetoed, Decision(config=plain(config)))
+        self.right_on_given_, wanted = solution.right, data.names[solution.probabilities.argmax(1).numpy()]
+        self.labelled_rows_, self.pseudo_labels_ = target.rows, unmoved
         transport: Transport = Identity()
-        self.labelled_rows_ = target.rows
-        self.pseudo_labels_ = unmoved = self._predictions(data.target, target.rows, transport)
-        log_probs = data.scores.of(data.target, target.rows).log_softmax(1)
-        if not data.source_free and data.scores is not getattr(self.classifier_, "scores_", None):
-            log_probs += torch.from_numpy(unmoved[:, None] == data.names)  # the user's classifier votes too
-        config = self.config.source_free() if data.source_free else self.config
-        decision = Decision(config=plain(config))
-        gate = Gate(data.statistics, target.points, log_probs, target.labels, config, decision)
-        rows = None if data.source_free else (source.points, source.labels)
-        if pseudo := gate.choose(rows, seeds.generator(self.seed, "gate")):
-            flow = self._flow(data, pseudo)
-            wanted = data.names[pseudo.labels.numpy()]
+        free = (target.labels == IGNORE_INDEX).numpy()
+        if (wanted != unmoved)[free].sum() <= LEAST_CHANGE * len(free):
+            reason = list(VETOES.values())[vetoed.argmax()]
+            decision.stay(reason if vetoed.max() > 0.5 else "the evidence supports no better predictions")
+        else:
+            space = candidates.spaces[int(solution.weights[2] < 0.5)]
+            flow = self._flow(data, replace(space, probabilities=solution.probabilities))
             moved = self._predictions(data.target, target.rows, flow)
             changed, followed = float(np.mean(moved != unmoved)), float(np.mean(moved == wanted))
             sentence = f"The flow changes {changed:.0%} of the predictions; {followed:.0%} match its labels."
             decision.note(sentence, changed=changed, followed=followed)
-            if followed < min(self.config.min_followed, np.mean(unmoved == wanted)):
+            if followed <= np.mean(unmoved == wanted):
                 decision.stay("the classifier does not recognise the moved features")
             else:
                 transport, self.pseudo_labels_ = flow, wanted
         decision.shares = {str(name): float(np.mean(self.pseudo_labels_ == name)) for name in data.names}
         return transport, decision
 
+    def candidates(self, data: FitData, known: Tensor) -> Candidates:
+        source, target = data.source_sample, data.target_sample
+        log_probs = data.scores.of(data.target, target.rows).log_softmax(1)
+        if not data.source_free and data.scores is not getattr(self.classifier_, "scores_", None):
+            votes = torch.from_numpy(
+                self._predictions(data.target, target.rows, Identity())[:, None] == data.names
+            )
+            log_probs = (log_probs.amax(1, keepdim=True) + 1).where(votes, log_probs)  # The user's own leads.
+        rows = None if data.source_free else (source.points, source.labels)
+        return Candidates.of(data.statistics, rows, target.points, log_probs, known, self.config)
+
     def _flow(self, data: FitData, pseudo: PseudoLabels) -> ClassFlow:
         source = data.source_sample
         ends = on_sphere(Projection(*pseudo.source_map)(source.points))
-        starts = on_sphere(Projection(*pseudo.target_map)(data.target_sample.points))
-        if data.outliers is not None and len(data.outliers.rows) > PARTNERS:
-            others = on_sphere(Projection(*pseudo.target_map)(data.outliers.points))
-            log_probs = data.scores.of(data.target, data.outliers.rows).log_softmax(1)
-            starts, pseudo = torch.cat([starts, others]), _with_nearest_classes(pseudo, others, log_probs)
+        starts = on_sphere(pseudo.embed(data.target_sample.points))
         task = flow_task(ends, source.labels, starts, pseudo, self.seed)
         steps = self.steps or max(STEPS, len(starts) // 40)
-        field = self._train(task, Schedule(steps, 256, 3e-3, shape="cosine", precision="float32"))
+        field = self._train(task, Schedule(steps, 256, 1e-3, shape="cosine", precision="float32"))
         decoder = fit_decoder(ends, data.source, source.rows)
         return ClassFlow(data.components.then(*pseudo.target_map), field, *decoder, steps=EULER_STEPS)
 
 
-def _with_nearest_classes(pseudo: PseudoLabels, points: Tensor, log_probs: Tensor) -> PseudoLabels:
-    """Add labels for rows that took no part in the labelling, since some may be of a source class."""
-    scores = F.normalize(points) @ pseudo.keys.T + log_probs
-    probabilities = torch.cat([pseudo.probabilities, smooth(scores, neighbour_rows(points, 5), 1).softmax(1)])
-    return replace(pseudo, probabilities=probabilities, scores=torch.cat([pseudo.scores, scores]))
+def _describe(solution: Solution, vetoed: Tensor, decision: Decision) -> Decision:
+    names = CANDIDATES | {"labels": "your labels alone"}
+    weights = dict(zip(names, solution.weights.tolist(), strict=True))
+    order = sorted(weights, key=weights.__getitem__, reverse=True)
+    lead = next(name for name in order if name != "classifier")
+    guide = "your labels" if len(solution.right) and weights[lead] < 0.25 else names[lead]
+    decision.summary = f"The target was moved, mostly by following {guide}."
+    shares = "; ".join(f"{weights[name]:.0%} on {names[name]}" for name in order if weights[name] >= 0.005)
+    decision.note(f"Several ways to label the target were weighed. The evidence puts {shares}.", **weights)
+    for (name, reason), strength in zip(VETOES.items(), vetoed.tolist(), strict=True):
+        if strength > 0.5:
+            decision.note(f"It counts against moving that {reason}.", **{name: strength})
+    if tried := len(solution.right):
+        right = int(solution.right.sum())
+        sentence = (
+            f"Of the {tried:,} items that you gave a class, {right:,} come out right without their own label."
+        )
+        decision.note(sentence, right_on_given=right / tried)
+    return decision
 
 
 def flow_task(source: Tensor, y: Tensor, target: Tensor, pseudo: PseudoLabels, seed: int) -> FlowMatching:
@@ -104,10 +130,11 @@ def flow_task(source: Tensor, y: Tensor, target: Tensor, pseudo: PseudoLabels, s
     classes as far as its label is in doubt. Source rows, a quarter as many, end within their own class,
     so that a class which the target lacks today is still reachable tomorrow.
     """
+    labels = pseudo.probabilities.argmax(1)
     classes, width = pseudo.keys.shape
     anchors = class_means(source, y, classes)
     weights = (SHARPEN * pseudo.probabilities.log()).softmax(1)
-    ends = _partners(target, pseudo.labels, source, y) + weights @ anchors - anchors[pseudo.labels]
+    ends = _partners(target, labels, source, y) + weights @ anchors - anchors[labels]
     own = torch.randint(len(source), (len(target) // 4,), generator=seeds.generator(seed, "own"))
     starts = torch.cat([target, source[own]])
     ends = torch.cat([ends, _partners(source[own], y[own], source, y)])
@@ -144,9 +171,11 @@ def _partners(points: Tensor, classes: Tensor, source: Tensor, labels: Tensor) -
 def _linear_scores(points: Tensor, pseudo: PseudoLabels) -> tuple[Tensor, Tensor]:
     """Weights (classes, k) and biases whose scores are close to the pseudo-labels', sharpened."""
     keys = pseudo.keys / points.shape[1] ** 0.5
-    missing = pseudo.scores - points @ keys.T
+    wanted = (pseudo.probabilities + 0.02).log() + F.one_hot(pseudo.probabilities.argmax(1), len(keys))
+    missing = wanted - (points @ keys.T).log_softmax(1)
+    missing = missing.where(pseudo.probabilities > 0.02, missing.clamp_max(0))  # Any lower score will do.
     centred = points - points.mean(0)
-    extra = _ridge(centred, centred.T @ missing, penalty=points.shape[1])
+    extra = _ridge(centred, centred.T @ missing, penalty=0.2 * points.shape[1])
     return SHARPEN * (keys + extra.T), SHARPEN * (missing.mean(0) - points.mean(0) @ extra)
 
 

@@ -95,6 +95,8 @@ class Uncalibrated:
 
     transport: Transport
     classifier: Any
+    spread = 0.3
+    overlooked = 0.0
 
     def __call__(self, x: Tensor, predicted: Tensor) -> tuple[Tensor, Tensor]:
         moved = self.transport(x, 1.0).numpy()

@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 import torch
 import torch.nn.functional as F
-from sklearn.base import BaseEstimator, ClassifierMixin
-from sklearn.exceptions import ConvergenceWarning
+from sklearn.base import BaseEstimator, ClassifierMixin, clone
+from sklearn.exceptions import ConvergenceWarning, NotFittedError
 from sklearn.linear_model import LogisticRegression
 from sklearn.utils.validation import check_is_fitted
 from torch import Tensor, nn
@@ -102,6 +102,26 @@ class TorchClassifier:
 
     def predict(self, X: Any) -> np.ndarray:
         return self.classes_[self.decision_function(X).argmax(1)]
+
+
+def fitted_classifier(
+    classifier: Any, classes: Any, source: Any, labels: np.ndarray | None, target: np.ndarray
+) -> Any:
+    """What the user gave as `classifier`, ready to predict."""
+    if classifier is None:
+        return SourceClassifier().fit(source, labels)
+    if isinstance(classifier, nn.Module):
+        return TorchClassifier(classifier, target.shape[1], classes, labels)
+    width = getattr(classifier, "n_features_in_", target.shape[1])
+    if width != target.shape[1]:
+        raise UserError(f"The classifier takes {width} features, and the data has {target.shape[1]}.")
+    try:
+        classifier.predict(as_input(classifier, read(target, slice(2))))
+    except NotFittedError:
+        if source is None:
+            raise UserError("Without a `source`, the classifier must be fitted already.") from None
+        return clone(classifier).fit(read(source).numpy(), labels)
+    return classifier
 
 
 def as_input(classifier: Any, x: Tensor) -> Any:

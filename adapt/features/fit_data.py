@@ -11,12 +11,12 @@ from torch import Tensor
 from adapt.features.classifier import SourceClassifier, linearised
 from adapt.features.matrices import read, sample, sample_by_class, some_of_both
 from adapt.features.projection import (
-    FEW_DIMENSIONS,
     Projection,
     is_rectified,
     lengths_matter,
     principal_components,
 )
+from adapt.labelling.copies import FEW_DIMENSIONS, copy_groups
 from adapt.labelling.graph import IGNORE_INDEX
 from adapt.labelling.whitening import TINY, ClassStatistics, unit_trace
 from shared import seeds
@@ -55,10 +55,18 @@ class FitData:
     statistics: ClassStatistics
     scores: Projection
     """From features to the logits of a source classifier whose temperature is known."""
-    outliers: Sample | None = None
-    """The target's rows of no source class, once they have been taken out of its sample."""
     source_free: bool = False
     """If so, the source's rows are stand-ins, made from the classifier's weights."""
+
+    def distinct(self, distance: float) -> "FitData":
+        """With one target row for each group of near copies, which has the label of any of them."""
+        target, within = self.target_sample, self.statistics.within.trace().item()
+        groups = torch.from_numpy(copy_groups(target.points, distance, within))
+        labels, given = target.labels.clone(), target.labels != IGNORE_INDEX
+        labels[groups[given]] = target.labels[given]
+        return replace(
+            self, target_sample=replace(target, labels=labels).take(groups == torch.arange(len(groups)))
+        )
 
 
 def with_source(

@@ -8,11 +8,9 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from adapt.features.matrices import chunks
+from adapt.labelling.copies import FEW_DIMENSIONS
 from adapt.labelling.whitening import class_means, rank_in_class
 from shared import seeds
-
-FEW_DIMENSIONS = 32
-"""Below this width a row's length carries too much to be normalised away."""
 
 
 @dataclass(frozen=True)

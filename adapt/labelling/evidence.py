@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from adapt.labelling.graph import cluster_coordinates, neighbour_rows
+from adapt.labelling.graph import neighbour_rows
 from adapt.labelling.whitening import (
     TINY,
     ClassStatistics,
@@ -16,7 +16,63 @@ from adapt.labelling.whitening import (
     rank_in_class,
     whitener,
 )
+from shared import seeds
 from shared.neighbours import nearest
+
+FIT = slice(2)
+"""The `measures` of how well a labelling fits the source's classes."""
+
+
+def measures(
+    source: ClassStatistics,
+    target: Tensor,
+    log_probs: Tensor,
+    labels: Tensor,
+    signal: float,
+    source_free: bool,
+) -> Tensor:
+    """What speaks for each of the candidates' `labels` (6, n) but the first, which are the classifier's."""
+    count, classes = log_probs.shape
+    space = WhitenedSpace.of(source, target, separately=False)
+    logits = log_probs - log_probs.mean(1, keepdim=True)
+    leaning, centred = logits.mean(0), logits - logits.mean(0)
+    cosines = F.normalize(space.target) @ F.normalize(space.means).T
+    nearness = cosines.gather(1, labels.T).mean(0)
+    score = centred.gather(1, labels.T).mean(0) / centred.std(1).mean().clamp_min(TINY)
+    neighbours = neighbour_rows(target - target.mean(0), 5)
+    agreement = (labels[:, neighbours] == labels[..., None]).float().mean((1, 2)).nan_to_num()
+    disorder = (1.02 - (agreement - 1 / classes) / (1 - 1 / classes)).log()
+    even = torch.tensor([evenness(each, classes) for each in labels])
+    changed = labels != labels[0]
+    rivals = labels[
+        torch.tensor([[0, 0], [3, 4], [3, 4], [1, 2], [1, 2], [3, 4]])
+    ]  # those of the other prior
+    backed = ((rivals == labels[:, None]).float().mean(1) * changed).sum(1)
+    skews = (centred / centred.std(0, correction=0).clamp_min(1e-6)).pow(3).mean(0)
+    aligned = torch.stack([alignment(space, each) for each in labels])
+    of_candidate = [
+        nearness,  # of the rows to the source's mean of their class
+        score,  # of their class by the classifier, less its leaning
+        score - score[0],
+        aligned - aligned[0],
+        (backed + 1) / (changed.sum(1) + 2),  # the share of its changes that the rivals make too
+        disorder[0] - disorder,  # among neighbours
+        -(1.03 - even).log(),
+        (even / even[0]).log(),
+        (changed.sum(1).sqrt() / count),  # how far luck alone could swing the accuracy
+    ]
+    of_target = [
+        # If a class is favoured because it is common, the other rows are a tail below it.
+        (leaning * skews).mean().item() / (centred.square().mean().sqrt().item() + TINY),
+        math.log(signal + 0.02),
+        math.log(count / classes),
+        math.log(classes),
+        float(source_free),
+        1.0,
+    ]
+    return torch.cat(
+        [torch.stack(of_candidate, 1)[1:], torch.tensor(of_target).expand(len(labels) - 1, -1)], 1
+    )
 
 
 def evenness(labels: Tensor, classes: int) -> float:
@@ -32,14 +88,12 @@ def mean_shift(source: ClassStatistics, target: Tensor, labels: Tensor) -> float
     return (moved.clamp_min(0) / source.means.square().sum(1).mean().clamp_min(TINY)).item()
 
 
-def alignment(source: ClassStatistics, target: Tensor, labels: Tensor) -> float:
+def alignment(space: WhitenedSpace, labels: Tensor) -> Tensor:
     """The correlation between the layouts of the class means in the two domains, each centred."""
-    space = WhitenedSpace.of(source, target, separately=True)
-    priors, target_means, noise = _noisy_means(space.target, labels, len(source.means))
+    priors, target_means, noise = _noisy_means(space.target, labels, len(space.means))
     source_means = space.means - priors @ space.means
     spreads = (priors @ target_means.square().sum(1) - noise) * (priors @ source_means.square().sum(1))
-    covariance = priors @ (target_means * source_means).sum(1)
-    return (covariance / spreads.clamp_min(TINY).sqrt()).clamp(-1, 1).item()
+    return (priors @ (target_means * source_means).sum(1) / spreads.clamp_min(TINY).sqrt()).clamp(-1, 1)
 
 
 def class_signal(source: ClassStatistics, target: Tensor, shrinkage: float) -> float:
@@ -55,37 +109,12 @@ def class_signal(source: ClassStatistics, target: Tensor, shrinkage: float) -> f
     return (share(centred.T @ centred) / share(source.total).clamp_min(TINY)).item()
 
 
-def neighbour_agreement(target: Tensor, *labellings: Tensor) -> list[float]:
-    """For each labelling, how often a row has the label of one of its five nearest rows."""
-    rows = neighbour_rows(target - target.mean(0), 5)
-    return [(labels[rows] == labels[:, None]).float().mean().item() for labels in labellings]
-
-
-def answer_agreement(target: Tensor, given: Tensor) -> float:
-    """How often a labelled row has the label of the nearest other labelled row."""
-    points, labels = cluster_coordinates(target)[given >= 0], given[given >= 0]
-    return (labels[neighbour_rows(points, 1)[:, 0]] == labels).float().mean().item()
-
-
-def borderline_share(log_probs: Tensor) -> float:
-    """The share of rows with under a tenth of the median margin, at any temperature.
-
-    A shift can push whole classes far across a boundary. So if more rows change class once the mean
-    scores are taken off, it is their share.
-    """
-    margins = -log_probs.topk(2).values.diff()
-    tipped = (log_probs - log_probs.mean(0)).argmax(1) != log_probs.argmax(1)
-    return max((margins < 0.1 * margins.median()).float().mean().item(), tipped.float().mean().item())
-
-
-def shortfall_on_source(
-    points: Tensor, labels: Tensor, shrinkage: float, generator: torch.Generator
-) -> float:
+def shortfall_on_source(points: Tensor, labels: Tensor, shrinkage: float) -> float:
     """How much accuracy class means lose to the nearest row, on source rows whose labels are hidden.
 
     Two standard errors are taken off, so it is above zero only if the classes are clearly not compact.
     """
-    place = rank_in_class(labels, torch.rand(len(labels), generator=generator))
+    place = rank_in_class(labels, torch.rand(len(labels), generator=seeds.generator("shortfall")))
     wanted = place < max(40, 3000 // (int(labels.max()) + 1))
     known, hidden = wanted & (place % 2 == 0), wanted & (place % 2 == 1)
     if not hidden.any():

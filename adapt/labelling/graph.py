@@ -66,25 +66,12 @@ class Graph:
         order, degrees = starts.argsort(stable=True), torch.bincount(starts)
         return cls(ends[order], degrees.cumsum(0) - degrees, weights[order], config)
 
-    def propagate(self, values: Tensor, fixed: Tensor | None = None) -> Tensor:
-        """Mix each row's `values` (n, c), hop by hop, with its neighbours'. Rows `fixed` keep theirs."""
+    def propagate(self, values: Tensor) -> Tensor:
+        """Mix each row's `values` (n, c), hop by hop, with its neighbours'."""
         mixed = values
         for _ in range(self.config.hops):
             mixed = values.lerp(self._around(mixed), self.config.propagation)
-            if fixed is not None:
-                mixed[fixed] = values[fixed]
         return mixed
-
-    def reach(self, rows: Tensor, answers: Tensor) -> Tensor:
-        """Which of the one-hot `answers` of `rows` a short random walk from each row meets first, (n, c).
-
-        A row from which few walks meet any gets little of each.
-        """
-        met = torch.zeros(len(self.first_edge), answers.shape[1])
-        for _ in range(self.config.walk):
-            met[rows] = answers
-            met = self._around(met)
-        return met / (met.sum(1, keepdim=True) + 0.05)
 
     def _around(self, values: Tensor) -> Tensor:
         return F.embedding_bag(

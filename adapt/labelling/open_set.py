@@ -1,86 +1,108 @@
-"""Whether the target holds classes that the source lacks, and in which rows.
+"""Which target rows are of classes that the source lacks.
 
-A row's strength is its cosine to the nearest source class mean, averaged over its neighbours. Otsu's
-threshold splits off the weak rows. It always splits, so they count as unknown only if they are also a
-group of their own, unlike the target's best rows of the classes that they are nearest to.
+Rows are ranked by how little they resemble any class. Where to cut that ranking is far harder to tell,
+so many cuts are weighed, against no cut at all, by the evidence and by the labels that the user gave.
 """
 
+import math
 from dataclasses import dataclass
+from typing import Self
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from adapt.labelling.config import LabellingConfig
-from adapt.labelling.decision import Decision
-from adapt.labelling.evidence import evenness
+from adapt.labelling.config import Weights
 from adapt.labelling.graph import IGNORE_INDEX, OTHER, neighbour_rows, smooth
 from adapt.labelling.whitening import TINY, ClassStatistics, whitener
 
-VERDICT_ERROR = 0.03
-"""The chance that the verdict on the whole target is wrong, either way."""
+SHARES = torch.arange(0.05, 0.76, 0.025)
+"""Of the target, below each cut."""
+BELOW, ABOVE = 0.85, 0.02
+"""The chance that a row on each side of a true cut is unknown."""
+CAUTION = 1.5
+"""Log odds against any cut. A false alarm on every second target would make the flag useless."""
 
 
 @dataclass(frozen=True)
-class Split:
-    """What sets the weak rows apart. `LabellingConfig` describes each measure."""
+class Cuts:
+    unknown: Tensor
+    """(cuts + 2, n): each row's chance of being unknown with no cut, at `SHARES`, and at the widest gap."""
+    measures: Tensor
+    """(cuts, measures + 1), of the cuts at `SHARES`."""
+    gap: float
+    """The log odds of the widest gap, which are positive only if other classes plainly stand apart."""
+    neighbours: Tensor
 
-    strength: float
-    kinship: float
-    ambiguity: float
-    mixing: float
-    agreement: float
-    evenness: float
+    @classmethod
+    def of(cls, source: ClassStatistics, target: Tensor) -> Self:
+        """A row's strength is its cosine to the nearest class mean, and its kinship that to the class's
+        best rows in the target. Both are averaged over its neighbours."""
+        count, classes = len(target), len(source.means)
+        metric = whitener(source.within, 1.0)
+        points = F.normalize((target - target.mean(0)) @ metric)
+        cosines = points @ F.normalize(source.means @ metric).T
+        top, labels = cosines.topk(2).values, cosines.argmax(1)
+        best = cosines.topk(min(count, max(3, count // (4 * classes))), dim=0).indices
+        kinship = (points * F.normalize(points[best].mean(0))[labels]).sum(1)
+        neighbours = neighbour_rows(points, min(7, max(2, count // (3 * classes))))
+        smoothed = smooth(torch.stack([top[:, 0], kinship], 1), neighbours, 5)
+        likeness, scale = smoothed @ torch.tensor([1, 0.5]), smoothed[:, 0].clamp_min(0) ** 0.75
+        rank, cut = (likeness.argsort().argsort() + 0.5) / count, otsu(scale)
+        weak = torch.cat(
+            [rank < SHARES[:, None].clamp(1 / count, 1 - 1 / count), (scale <= cut)[None]]
+        ).float()
 
-    def is_open(self, config: LabellingConfig, classes: int, second: bool) -> bool:
-        """The `second` cut, within the weak rows, finds a few other classes, and needs more evidence.
+        def mean(side: Tensor, values: Tensor) -> Tensor:
+            return side @ values / side.sum(1).clamp_min(1)
 
-        Weak rows could be a source class that has moved far. They are not if the rest already fill the
-        source's classes, or if they point to no class in particular.
-        """
-        apart = self.strength < config.max_weak_strength and self.mixing < config.max_weak_mixing[second]
-        if not (apart and self.agreement > config.min_rest_agreement):
-            return False
-        if self.kinship < config.max_kinship[second] and self.evenness >= config.min_rest_evenness[second]:
-            return True
-        aimless = self.ambiguity > config.min_ambiguity and self.kinship < config.max_ambiguous_kinship
-        return not second and aimless and self.evenness * classes >= config.min_rest_classes
+        rest, share = 1 - weak, weak.mean(1)
+        strength, kin = (mean(weak, v) / mean(rest, v).clamp_min(1e-3) for v in (smoothed[:, 0], kinship))
+        ambiguity = (mean(weak, top[:, 1]) / mean(weak, top[:, 0]).clamp_min(0.02)).clamp(-1, 1)
+        crossing = (weak[:, neighbours] != weak[..., None]).float().mean((1, 2)).nan_to_num()
+        mixing = crossing / (2 * share * (1 - share) + TINY)
+        agreement = mean(rest, (labels[neighbours] == labels[:, None]).float().mean(1).nan_to_num())
+        in_use = torch.special.entr(F.normalize(rest @ F.one_hot(labels, classes).float(), 1)).sum(1).exp()
+        parted = share * (1 - share) * (mean(weak, scale) - mean(rest, scale)).square()
+        parted /= scale.var(correction=0) + TINY
+        measures = [
+            *(strength.clamp(-0.2, 1.2), kin.clamp(-0.2, 1.2), ambiguity, (mixing + 0.05).log()),
+            *(-(1.03 - agreement).log(), in_use / classes, parted - parted.max(), mean(rest, kinship)),
+            *(share, share.square(), 0 * share + math.log(min(count / classes, 50)), 0 * share + 1),
+        ]
+        # Weak rows could be a source class that has moved far. They are not if the rest already fill the
+        # source's classes, or if they point to no class in particular.
+        apart = [20 * (0.5 - strength), 50 * (0.13 - mixing), 30 * (agreement - 0.8), 100 * (0.75 - share)]
+        filled = [25 * (0.4 - kin), 25 * (in_use / classes - 0.75)]
+        aimless = [20 * (ambiguity - 0.5), 25 * (0.47 - kin), 3 * (in_use - 3)]
+        enough = 4 * math.log(count / 80) + 25 * min(0, in_use[-1].item() / classes - 0.87 + count / 600)
+        gap = max(min(enough, *(margin[-1].item() for margin in apart + why)) for why in (filled, aimless))
 
+        graded = ABOVE + (BELOW - ABOVE) * ((SHARES[:, None] - rank) / 0.02).sigmoid()
+        unknown = torch.cat([torch.full((1, count), 1e-3), graded, 0.003 + 0.97 * _lower(scale, cut)[None]])
+        return cls(unknown, torch.stack(measures, 1)[:-1], 8 * gap, neighbours)
 
-def unknown_probabilities(
-    source: ClassStatistics, target: Tensor, given: Tensor, config: LabellingConfig, decision: Decision
-) -> Tensor:
-    """For each row of `target` (m, k), the probability that it is of no source class."""
-    count, classes = len(target), len(source.means)
-    if len(target.sum(1).unique()) < max(8, config.min_rows):
-        return torch.where(given == IGNORE_INDEX, VERDICT_ERROR / 2, (given == OTHER).float())
-    metric = whitener(source.within, 1.0)
-    points = F.normalize((target - target.mean(0)) @ metric)
-    cosines = points @ F.normalize(source.means @ metric).T
-    neighbours = neighbour_rows(points, min(7, max(2, count // (3 * classes))))
-    strength = smooth(cosines.amax(1, keepdim=True), neighbours, 5)[:, 0]
-    scale = strength.clamp_min(0) ** 0.75  # strong rows spread more than weak ones
-    first = otsu(scale)
-    for second, cut in ((False, first), (True, otsu(scale[scale <= first]))):
-        weak = scale <= cut
-        split = _measure(points, cosines, strength, neighbours, weak)
-        answers = given[weak & (given != IGNORE_INDEX)]
-        is_open = split.is_open(config, classes, second)
-        is_open &= second * config.min_rows / 4 <= int(weak.sum()) <= config.max_unknown_share * count
-        is_open &= count >= config.few_rows or split.evenness >= config.min_rest_evenness_of_few
-        if len(answers) >= 3:
-            is_open = (answers == OTHER).float().mean().item() > 0.5
-        if is_open:
-            share = weak.float().mean().item()
-            decision.note(
-                f"{share:.0%} of the target seems to be of other classes. Beside the rest, these items are "
-                f"{split.strength:.2f} times as near to a source class, and {split.kinship:.2f} times as "
-                "near to its best target items.",
-                unknown_share=share,
-            )
-            return _with_answers((1 - VERDICT_ERROR) * _posterior(scale, cut), given, neighbours)
-    decision.note("No group of items stands apart as a class that the source lacks.", unknown_share=0.0)
-    return _with_answers(VERDICT_ERROR * _posterior(scale, cut), given, neighbours)
+    @property
+    def known(self) -> Tensor:
+        """The rows that may steer the labelling. Given labels have no say, so none can upset it."""
+        known = self.unknown[-1] * (self.gap > 0) < 0.5
+        return known | ~known.any()
+
+    def weigh(self, weights: Weights, given: Tensor) -> tuple[Tensor, float]:
+        """Each row's chance of being unknown, and a share of unknown rows that is unlikely to be exceeded."""
+        graded = F.pad(self.measures @ weights.cuts, (1, 0)).log_softmax(0)
+        odds = torch.cat([graded, torch.tensor([self.gap])])
+        answered, is_other = given != IGNORE_INDEX, (given == OTHER).float()
+        odds += (1 - (is_other - self.unknown).abs())[:, answered].log().sum(1)
+        shares, order = self.unknown.mean(1).sort()
+        most = shares[odds.softmax(0)[order].cumsum(0) >= 0.85][0].item()
+        odds[1:-1] -= CAUTION
+        unknown = odds.softmax(0) @ self.unknown
+        met = torch.zeros(len(given), 2)  # the answers that a short walk from each row meets
+        for _ in range(6):
+            met[answered] = torch.stack([1 - is_other, is_other], 1)[answered]
+            met = smooth(met, self.neighbours, 1)
+        return (met[:, 1] + (1 - met.sum(1)) * unknown).clamp(0, 1).where(~answered, is_other), most
 
 
 def otsu(values: Tensor) -> float:
@@ -94,41 +116,10 @@ def otsu(values: Tensor) -> float:
     return ordered[best : best + 2].mean().item()
 
 
-def _measure(points: Tensor, cosines: Tensor, strength: Tensor, neighbours: Tensor, weak: Tensor) -> Split:
-    count, classes = cosines.shape
-    top, labels = cosines.topk(2).values, cosines.argmax(1)
-    best = cosines.topk(max(3, count // (4 * classes)), dim=0).indices
-    kinship = (points * F.normalize(points[best].mean(0))[labels]).sum(1)
-    share = weak.float().mean()
-    measures: tuple[Tensor | float, ...] = (
-        strength[weak].mean() / strength[~weak].mean(),
-        kinship[weak].mean() / kinship[~weak].mean(),
-        top[weak, 1].mean() / top[weak, 0].mean(),
-        (weak[neighbours] != weak[:, None]).float().mean() / (2 * share * (1 - share)),
-        (labels[neighbours] == labels[:, None])[~weak].float().mean(),
-        evenness(labels[~weak], classes),
-    )
-    return Split(*map(float, measures))
-
-
-def _posterior(values: Tensor, cut: float) -> Tensor:
-    """Of the lower of two Gaussians with one variance, fitted to the two sides of `cut`."""
+def _lower(values: Tensor, cut: float) -> Tensor:
+    """The posterior of the lower of two Gaussians with one variance, fitted to the two sides of `cut`."""
     low, high = values[values <= cut], values[values > cut]
     if not len(low) or not len(high):
         return torch.zeros_like(values)
     variance = torch.cat([low - low.mean(), high - high.mean()]).square().mean()
     return ((cut - values) * (high.mean() - low.mean()) / (variance + TINY)).sigmoid()
-
-
-def _with_answers(unknown: Tensor, given: Tensor, neighbours: Tensor) -> Tensor:
-    """Hold the labelled rows to their answers, and spread those corrections to the rows around them."""
-    answered = given != IGNORE_INDEX
-    if not answered.any():
-        return unknown
-    answers = F.one_hot((given[answered] == OTHER).long(), 2).float()
-    met = torch.zeros(len(given), 2)
-    for _ in range(6):
-        met[answered] = answers
-        met = smooth(met, neighbours, 1)
-    met[answered] = answers
-    return (met[:, 1] + (1 - met.sum(1)) * unknown).clamp(0, 1)

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from adapt.labelling.config import LabellingConfig
 from adapt.labelling.evidence import evenness
-from adapt.labelling.graph import IGNORE_INDEX, Graph
+from adapt.labelling.graph import Graph
 from adapt.labelling.whitening import (
     TINY,
     ClassStatistics,
@@ -31,17 +31,15 @@ class PseudoLabels:
 
     probabilities: Tensor
     """(n, classes)"""
-    scores: Tensor
-    """(n, classes): the log odds before label propagation."""
     keys: Tensor
     """(classes, k): a unit vector's products with these are about its log odds."""
     source_map: tuple[Tensor, Tensor]
     target_map: tuple[Tensor, Tensor]
     """The matrix and the offset that take a row into that space."""
 
-    @property
-    def labels(self) -> Tensor:
-        return self.probabilities.argmax(1)
+    def embed(self, target: Tensor) -> Tensor:
+        """Rows of the target as unit vectors in that space."""
+        return F.normalize(target @ self.target_map[0] + self.target_map[1])
 
 
 def self_train(
@@ -50,13 +48,11 @@ def self_train(
     config: LabellingConfig,
     log_probs: Tensor | None = None,
     clustered: bool = True,
-    given: Tensor | None = None,
 ) -> PseudoLabels:
     """Label `target` (n, k) under a uniform class prior, or under one that each round estimates anew.
 
     The second starts from the source classifier's `log_probs` (n, classes) and keeps them in the score.
     The more lopsided they are, the more the prior counts. Labels propagate if the target is `clustered`.
-    Rows whose number in `given` (n,) is a class keep it, and weigh more in its mean.
     """
     classes, uniform = len(source.means), log_probs is None
     rounds, sharpness = config.rounds[not uniform], config.sharpness[not uniform]
@@ -66,40 +62,33 @@ def self_train(
     if log_probs is not None:
         priors = class_priors(log_probs.argmax(1), classes)
         lopsided = max(0.0, config.uneven_below - evenness(log_probs.argmax(1), classes))
-    labels = torch.full((len(target),), IGNORE_INDEX) if given is None else given
-    answered, trust, labels = (labels >= 0).nonzero()[:, 0], (labels >= 0).float(), labels.clamp_min(0)
-    answers = F.one_hot(labels[answered], classes).float()
-    reached = torch.zeros(())
+    labels, trust = torch.zeros(len(target), dtype=torch.long), torch.zeros(len(target))
     for done in range(rounds + 1):
         points = F.normalize(space.target + (shift := space.origin_shift(priors)))
         metric = _metric(space, points, labels, trust, config)
         points, source_means = points @ metric, space.means @ metric
-        weights = trust.index_fill(0, answered, config.answer_weight)
-        target_means, cosines = _target_means(points, labels, weights, config.prior_rows * source_means)
+        target_means, cosines = _target_means(points, labels, trust, config.prior_rows * source_means)
         points, source_means = F.normalize(points), F.normalize(source_means)
-        scores = sharpness * cosines.lerp(points @ source_means.T, source_weight) + reached
+        scores = sharpness * cosines.lerp(points @ source_means.T, source_weight)
         if log_probs is not None:
             scores += config.classifier_weight[not clustered] * log_probs
             scores += min(config.max_prior_weight, 2 * lopsided) * (priors + 0.1 / classes).log()
         probabilities = (
             _sinkhorn(scores, config.sinkhorn_strength) if uniform and done < rounds else scores.softmax(1)
         )
-        probabilities[answered] = answers
         if clustered:
             if done % 4 == 0:
                 graph = Graph.of(points, probabilities.argmax(1), config)
-                if len(answered):
-                    reached = config.reach_weight[not uniform] * graph.reach(answered, answers)
-            probabilities = graph.propagate(probabilities, answered)
+            probabilities = graph.propagate(probabilities)
         confidence, labels = probabilities.max(1)
-        trust = _trust(confidence, labels, (done + 1) / max(1, rounds)).index_fill(0, answered, 1)
+        trust = _trust(confidence, labels, (done + 1) / max(1, rounds))
         if not uniform:
             priors = class_priors(labels, classes)
     keys = sharpness * F.normalize(target_means).lerp(source_means, source_weight)
     for_source, for_target = space.source_matrix @ metric, space.target_matrix @ metric
     source_map = for_source, -source.centre @ for_source
     target_map = for_target, shift @ metric - target.mean(0) @ for_target
-    return PseudoLabels(probabilities, scores, keys, source_map, target_map)
+    return PseudoLabels(probabilities, keys, source_map, target_map)
 
 
 def _metric(

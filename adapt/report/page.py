@@ -1,5 +1,6 @@
 """The page that a person reads after a run, and its picture of the features moving."""
 
+from collections import Counter
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +9,7 @@ import pandas as pd
 from matplotlib import colormaps
 from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
 from scipy.interpolate import make_interp_spline
 
 from adapt.report.data import TIMES, ReportData, thumbnail
@@ -17,6 +19,7 @@ from shared.reports.pages import write_page
 
 _EXAMPLES = 12
 _QUEUED = 24
+_NAMED_CLASSES = 13
 _LISTED_SKIPPED = 200
 
 
@@ -24,6 +27,8 @@ def write_report(path: Path, model: Any, target: Domain, before: pd.DataFrame, a
     """``model`` is an ``AdaptedModel``. ``before`` and ``after`` predict ``target``, unmoved and moved."""
     results = model.results
     changed = (before.prediction != after.prediction).to_numpy()
+    sizes = {name: row["count"] for name, row in results.get("per_class", {}).items()}
+    uneven = results.get("uneven")
     write_page(
         path,
         "adapt.report",
@@ -33,7 +38,9 @@ def write_report(path: Path, model: Any, target: Domain, before: pd.DataFrame, a
         target=results["target"],
         backbone=" + ".join(backbone_names(results["backbone"])),
         maps={t: feature_map(model.report_data, t) for t in (0.0, 0.5, 1.0)},
-        classes=sorted({*model.classes, *results.get("per_class", ())}),
+        classes=sorted(
+            sorted({*model.classes, *sizes}), key=lambda name: sizes.get(name, np.inf) if uneven else 0
+        ),
         predicted_before=before.prediction.value_counts().to_dict(),
         predicted_after=after.prediction.value_counts().to_dict(),
         examples=_examples(model, target, changed),
@@ -83,8 +90,8 @@ def feature_map(data: ReportData, t: float) -> Figure:
     target_colours = [colour.get(label, colour[prediction]) for label, prediction in pairs]
     travelled = make_interp_spline(TIMES, data.target_paths, k=1)(np.minimum(TIMES, t))
 
-    figure = Figure(figsize=(4.6, 4.6))
-    axes = figure.add_axes((0, 0, 1, 1))
+    figure = Figure(figsize=(4.6, 5.6))
+    axes = figure.add_axes((0, 0.18, 1, 0.82))
     source_colours = [colour[label] for label in data.source_labels]
     x, y = data.source_points.T
     axes.scatter(x, y, s=70, c=source_colours, alpha=0.22, linewidths=0)
@@ -95,4 +102,23 @@ def feature_map(data: ReportData, t: float) -> Figure:
     axes.update_datalim(data.target_paths.reshape(-1, 2))  # The same frame at every time.
     axes.autoscale_view()
     axes.set_axis_off()
+    keys = [Line2D([], [], ls="", marker="o", mfc="white", mec="#1c2330", ms=4, label="target")]
+    if data.source_labels:
+        keys.append(Line2D([], [], ls="", marker="o", color="grey", alpha=0.3, ms=8, label="source"))
+    named = [name for name, _ in Counter(data.target_predictions).most_common(_NAMED_CLASSES)]
+    for name in sorted(classes if len(classes) <= _NAMED_CLASSES else named):
+        keys.append(Line2D([], [], ls="", marker="s", color=colour[name], label=f" {name[:15]}"))
+    if len(classes) > _NAMED_CLASSES:
+        keys.append(Line2D([], [], ls="", label=f"and {len(classes) - len(named)} more"))
+    legend = figure.legend(
+        handles=keys,
+        loc="lower center",
+        ncols=4,
+        frameon=False,
+        fontsize=9,
+        columnspacing=0.6,
+        handletextpad=0.1,
+    )
+    for text in legend.get_texts():
+        text.set_parse_math(False)  # A class may have dollar signs in its name.
     return figure

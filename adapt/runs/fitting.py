@@ -19,7 +19,6 @@ from shared import processes
 from shared.data.cache import cache_key
 from shared.data.features.large_arrays import array_digest
 from shared.messages import log
-from shared.runs import MANIFEST
 from shared.runs.atomic import write_text
 from shared.runs.folder import Run
 
@@ -69,7 +68,12 @@ def _keep_earlier(run: Run) -> None:
     partial = place.with_name(".copying")
     partial.mkdir(parents=True, exist_ok=True)
     outputs = [run.folder / name for name in (RESULTS, PREDICTIONS, REPORT, REPORT_DATA)]
-    for path in {run.folder / MANIFEST, run.folder / FITTED_ON, *run.folder.glob("*.safetensors"), *outputs}:
+    for path in {
+        run.folder / FITTED_ON,
+        *run.folder.glob("*.json"),
+        *run.folder.glob("*.safetensors"),
+        *outputs,
+    }:
         if path.exists():
             shutil.copyfile(path, partial / path.name)
     partial.rename(place)

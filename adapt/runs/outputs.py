@@ -16,7 +16,7 @@ from adapt.runs.features import Features
 from adapt.runs.local import LocalInputs
 from adapt.runs.model import PREDICTIONS, REPORT_DATA, RESULTS, AdaptedModel
 from adapt.runs.review import write_review
-from adapt.runs.scores import advice
+from adapt.runs.wording import advice
 from adapt.settings import Settings
 from shared.data.cache import cache_folder
 from shared.reports.spreadsheets import write_csv
@@ -45,9 +45,16 @@ def write_outputs(model: AdaptedModel, features: Features, answers: GivenLabels,
         "conflicting_labels": len(features.conflicts),
     }
     scores["notes"] += _notes(model, features, answers, counts)
+    shares = after.prediction.value_counts(normalize=True)
+    if "accuracy" not in scores and shares.iloc[0] >= 0.75:
+        scores["notes"].append(
+            f"{shares.iloc[0]:.0%} of the predictions are {shares.index[0]}, so the accuracy says little "
+            "about the other classes."
+        )
     scores["notes"] += write_review(folder, review, target, answers, model.classes)
     estimate = model.adapter.estimated_accuracy_
     assert estimate is not None
+    accuracy = scores.get("accuracy", {}).get(settings.method, estimate["value"])
     found = {
         "skipped": [asdict(entry) for entry in skipped],
         "conflicting_labels": features.conflicts[:_LISTED_CONFLICTS],
@@ -57,7 +64,7 @@ def write_outputs(model: AdaptedModel, features: Features, answers: GivenLabels,
         "format": RESULTS_FORMAT,
         **model.run.config,
         "estimated_accuracy": estimate,
-        "advice": advice(estimate, counts, len(model.classes), model.adapter.learns_from_labels),
+        "advice": advice(accuracy, counts, len(model.classes), model.adapter.learns_from_labels),
         "classes": model.classes,
         "counts": counts,
         **scores,
@@ -87,6 +94,8 @@ def _notes(
     if features.conflicts:
         example = " and ".join(f"{label} ({item})" for item, label in features.conflicts[0].items())
         notes.append(f"Images with two labels: {len(features.conflicts):,}, such as {example}.")
+    if model.adapter.own_probabilities_:
+        notes.append("Since nothing was moved, the confidences are your own model's probabilities.")
     if counts["skipped"]:
         notes.append(f"Inputs left out: {counts['skipped']:,}; {RESULTS} names each.")
     if model.run.config["dataset"] == "digits":

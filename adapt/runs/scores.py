@@ -1,17 +1,21 @@
-"""Score predictions against the labels that came with the target, and say in words what to make of a run."""
+"""Score predictions against the labels that came with the target."""
 
 from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.stats import binomtest
+import torch
+from scipy.stats import chisquare
 
+from adapt.features.matrices import chunks
+from adapt.labelling.copies import copy_groups
+from shared import seeds
 from shared.data.domain import UNLABELLED, Domain
 
-GOOD_ENOUGH = 90
-"""The estimated accuracy, in percent, from which the advice is no longer to label."""
-LABELS_PER_CLASS = 3
+UNEVEN = 3
+"""The ratio of the largest class to the smallest from which accuracy alone misleads."""
+_ROWS_FOR_COPIES = 20_000
 
 
 def score(
@@ -45,11 +49,21 @@ def score(
     correct = pd.DataFrame({name: column[labels.index] == labels for name, column in predictions.items()})
     by_class = (100 * correct.groupby(labels).mean()).round(2)
     by_class.insert(0, "count", labels.value_counts())
+    groups = _copies(target, labels.index.to_numpy())
     scores["scored"] = len(labels)
     scores["accuracy"] = (100 * correct.mean()).round(2).to_dict()
-    scores["accuracy_interval"] = {name: _wilson(column) for name, column in correct.items()}
-    scores["gain"] = _paired_gain(correct.iloc[:, 0], correct.iloc[:, -1])
+    scores["accuracy_interval"] = {name: _wilson(column, groups) for name, column in correct.items()}
+    scores["gain"] = _paired_gain(correct.iloc[:, 0], correct.iloc[:, -1], groups)
     scores["per_class"] = by_class.to_dict("index")
+    precision = {name: correct[name].groupby(column).mean() for name, column in predictions.items()}
+    table = (100 * pd.DataFrame(precision).reindex(by_class.index)).round(2).astype(object)
+    scores["precision"] = table.where(table.notna(), None).to_dict("index")
+    sizes = by_class["count"]
+    scores["commonest"] = {
+        "class": sizes.idxmax(),
+        "accuracy": round(100 * int(sizes.max()) / len(labels), 2),
+    }
+    scores["uneven"] = bool(sizes.max() >= UNEVEN * sizes.min() and chisquare(sizes).pvalue < 0.01)
     is_other = labels.isin(unknown)
     if is_other.any():
         notes.append(
@@ -70,52 +84,35 @@ def h_score(correct: Any, flagged: Any, labels: Any, is_other: Any) -> float:
     return round(float(200 * known * found / max(known + found, 1e-9)), 2)
 
 
-def advice(estimate: Mapping[str, float], counts: Mapping[str, int], classes: int, can_learn: bool) -> str:
-    """One sentence on what to do next."""
-    unknown, wanted = (
-        counts["unknown"],
-        min(LABELS_PER_CLASS * classes, counts["target"] - counts["labelled"]),
-    )
-    if unknown >= 0.05 * counts["target"]:
-        return (
-            f"{unknown:,} items seem to be of no source class: set aside those whose unknown is above 0.5, "
-            "or add their classes to the source."
-        )
-    if estimate["value"] >= GOOD_ENOUGH or not wanted:
-        return "Few predictions should be wrong; check those of low confidence before you rely on them."
-    how = "as `labels`" if can_learn else "as `labels`, with the method flow"
-    return f"To do better, label the first {wanted:,} items of review.csv and give them back {how}."
+def _copies(target: Domain, rows: np.ndarray) -> np.ndarray:
+    """The group of near copies of each of the first `rows`, found in a random projection of the features."""
+    if target.features is None:
+        return np.arange(len(rows))
+    width = target.features.shape[1]
+    axes = torch.randn(width, 128, generator=seeds.generator("copies")) if width > 128 else torch.eye(width)
+    return copy_groups(torch.cat([x @ axes for x in chunks(target.features, rows[:_ROWS_FOR_COPIES])]), 0.3)
 
 
-def headline(results: Mapping[str, Any]) -> str:
-    value, low, high = (results["estimated_accuracy"][key] for key in ("value", "low", "high"))
-    return f"Estimated accuracy: {value:.0f}% (likely {low:.0f} to {high:.0f}%). {results['advice']}"
+def _design_effect(values: pd.Series, groups: np.ndarray) -> float:
+    """How many rows are worth one independent one, if those in one of `groups` tend to err together."""
+    residuals = (first := values.to_numpy(float)[: len(groups)]) - first.mean()
+    residuals = residuals if residuals.any() else np.ones(len(groups))
+    return max(1.0, float(np.square(np.bincount(groups, residuals)).sum() / np.square(residuals).sum()))
 
 
-def summary(scores: Mapping[str, Any]) -> str:
-    """The notes and a small table of accuracies, for the terminal."""
-    lines = list(scores["notes"])
-    if "accuracy" in scores:
-        lines += ["", f"{'':<12}{'accuracy':>9}   95% interval, on {scores['scored']:,} items"]
-        for name, value in scores["accuracy"].items():
-            low, high = scores["accuracy_interval"][name]
-            lines.append(f"{name.replace('_', ' '):<12}{value:>8.1f}%   {low:.1f} to {high:.1f}")
-        if gain := scores.get("gain"):
-            lines += [f"{'gain':<12}{gain['value']:>+8.1f}    {gain['low']:+.1f} to {gain['high']:+.1f}", ""]
-    return "\n".join(lines)
+def _wilson(correct: pd.Series, groups: np.ndarray) -> list[float]:
+    share, pull = correct.mean(), 1.96**2 * _design_effect(correct, groups) / len(correct)
+    margin = (pull * share * (1 - share) + pull**2 / 4) ** 0.5
+    return [round(100 * float(share + pull / 2 + side) / (1 + pull), 2) for side in (-margin, margin)]
 
 
-def _wilson(correct: pd.Series) -> list[float]:
-    interval = binomtest(int(correct.sum()), len(correct)).proportion_ci(method="wilson")
-    return [round(100 * float(bound), 2) for bound in interval]
-
-
-def _paired_gain(before: pd.Series, after: pd.Series) -> dict[str, float]:
+def _paired_gain(before: pd.Series, after: pd.Series, groups: np.ndarray) -> dict[str, float]:
     """In points, with Agresti and Min's 95% interval for paired proportions."""
-    won, lost, count = int((after & ~before).sum()), int((before & ~after).sum()), len(before) + 2
+    effect = _design_effect(change := after.astype(int) - before, groups)
+    won, lost, count = (change > 0).sum() / effect, (change < 0).sum() / effect, len(before) / effect + 2
     centre, error = (won - lost) / count, (won + lost + 1 - (won - lost) ** 2 / count) ** 0.5 / count
-    gain = {"value": (won - lost) / len(before), "low": centre - 1.96 * error, "high": centre + 1.96 * error}
-    return {name: round(100 * min(1, max(-1, share)), 2) for name, share in gain.items()}
+    gain = {"value": change.mean(), "low": centre - 1.96 * error, "high": centre + 1.96 * error}
+    return {name: round(100 * float(min(1, max(-1, share))), 2) for name, share in gain.items()}
 
 
 def _why_unscored(target: Domain, classes: list[str]) -> str:

@@ -7,7 +7,7 @@ prediction is right comes from evidence about the unmoved row, through one logis
 
 import math
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import torch
 import torch.nn.functional as F
@@ -16,24 +16,25 @@ from torch import Tensor
 from adapt.features.fit_data import FitData
 from adapt.features.matrices import sample
 from adapt.features.projection import Projection
+from adapt.labelling.config import Weights
 from adapt.labelling.whitening import TINY, class_means, class_sums, unit_trace, whitener
 from shared import seeds
 from shared.data.features.large_arrays import in_parts
 
-WEIGHTS = {
-    "target_margin": 3.54,  # cosine to the class's mean in the target, less that to the next class's
-    "source_cosine": 4.32,  # to the class's mean in the source
-    "log_odds": 0.22,  # the source classifier's, with the target's mean logits taken off
-    "neighbour_margin": 0.54,  # of those logits, averaged over the nearest target rows
-    "class_agreement": 1.08,  # neighbours that share the prediction, over all rows of the class
-    "kept": -3.9,  # the share of the target whose prediction the move did not change
-    "mean_log_odds": 0.69,  # the classifier's for the target's predictions
-    "offset": 1.77,
-}
-SPREAD = 0.17
-"""How far the estimate may be off in nine of ten tasks, in arcsin(sqrt(accuracy)), which evens out errors."""
 NEIGHBOURS = 10
 MEMORY_ROWS = 8192
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What a fit made of the target's sample."""
+
+    predicted: Tensor
+    unknown: Tensor
+    most_unknown: float
+    """A share of unknown rows that is unlikely to be exceeded."""
+    right: Tensor
+    """For each row whose class was given, whether the fit would have had it right without."""
 
 
 @dataclass(frozen=True)
@@ -61,14 +62,19 @@ class Calibrator:
     weak: float
     """That cosine, below which such a row is unknown."""
     weights: Tensor
+    spread: float = 0.17
+    overlooked: float = 0.0
+    """The share of unknown rows that may have gone unnoticed."""
 
     @classmethod
-    def of(cls, data: FitData, numbers: Tensor, classes: int, predicted: Tensor, unknown: Tensor) -> Self:
-        """`numbers` are the classifier's for the classes of `data`; the rest is of the target's sample."""
+    def of(cls, data: FitData, numbers: Tensor, classes: int, outcome: Outcome, weights: Weights) -> Self:
+        """`numbers` are the classifier's for the classes of `data`."""
+        predicted, unknown = outcome.predicted, outcome.unknown
         known = (unknown < 0.5) | (unknown >= 0.5).all()
         points, source, labels = data.target_sample.points, data.statistics, predicted[known]
         count, width = len(labels), points.shape[1]
-        centre = source.centre.lerp(points[known].mean(0), count / (count + 10))
+        balance = F.normalize(1 / (torch.bincount(labels)[labels] + 2), 1, 0)  # or a common class is no sign
+        centre = source.centre.lerp(balance @ points[known], count / (count + 10))
         residuals = points[known] - class_means(points[known], labels, classes)[labels]
         within = unit_trace(source.within) + unit_trace(residuals.T @ residuals) * count / (count + width)
         metric = whitener(within, 0.5)
@@ -77,7 +83,7 @@ class Calibrator:
         means = F.normalize(place.T @ source.means @ metric)
 
         logits = data.scores.of(data.target, data.target_sample.rows) @ place
-        mean = logits[known].mean(0) * count / (count + 10)
+        mean = balance @ logits[known] * count / (count + 10)
         kept = (logits.argmax(1) == predicted)[known].float().mean()
         mean_log_odds = _log_odds(logits, F.one_hot(predicted, classes).bool())[known].mean()
 
@@ -87,6 +93,19 @@ class Calibrator:
         similarity, nearest = (torch.cat(part) for part in zip(*found, strict=True))
         votes = (_attention(similarity) * (said[nearest[:, 1:]] == said[:, None])).sum(1, keepdim=True)
         present = torch.bincount(said, minlength=classes) > 0
+        tried = len(outcome.right)  # The more labels, the more their own accuracy counts.
+        say, hits = tried / (tried + 10), math.log((outcome.right.sum() + 1) / ((~outcome.right).sum() + 1))
+        disorder, rows_a_class = (1.02 - votes.mean()).log(), math.log(min(count / classes, 50))
+        of_target: list[Any] = [
+            kept,
+            mean_log_odds,
+            disorder,
+            rows_a_class,
+            math.log(classes),
+            data.source_free,
+            1,
+        ]
+        of_target += [say, say * hits, say * mean_log_odds]
         return cls(
             embedding=data.components.then(metric, -centre @ metric),
             logits=data.scores.then(place, -mean),
@@ -94,14 +113,16 @@ class Calibrator:
             source_means=means,
             target_sums=class_sums(points[known], labels, classes) + 3 * means,
             class_agreement=class_means(votes, said, classes)[:, 0].where(present, votes.mean()),
-            of_target=torch.stack([kept, mean_log_odds, torch.ones(())]),
+            of_target=torch.tensor(list(map(float, of_target))),
             memory=memory.half(),
             memory_logits=(logits - mean)[rows].clamp(-1e4, 1e4).half(),
             memory_labels=said.where(known[rows], -1),
             memory_unknown=unknown[rows],
             far=similarity[:, 1].quantile(0.05).item() if count > 2 * NEIGHBOURS else -1.0,
             weak=(points[known] @ means.T).amax(1).quantile(0.05).item(),
-            weights=torch.tensor(list(WEIGHTS.values())),
+            weights=weights.confidence,
+            spread=weights.spread.item(),
+            overlooked=max(0.0, outcome.most_unknown - unknown.mean().item()),
         )
 
     def __call__(self, x: Tensor, predicted: Tensor) -> tuple[Tensor, Tensor]:
@@ -110,7 +131,7 @@ class Calibrator:
         return distribute((evidence @ self.weights).sigmoid(), scores, predicted), unknown
 
     def weigh(self, x: Tensor, predicted: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """The evidence (B, len(WEIGHTS)), scores that rank the other classes, and the unknown probability."""
+        """The evidence (B, len(weights)), scores that rank the other classes, and the unknown probability."""
         points, logits, memory = F.normalize(self.embedding(x)), self.logits(x), self.memory.float()
         numbers = torch.arange(len(self.source_means))
         chosen = predicted[:, None] == numbers
@@ -122,11 +143,11 @@ class Calibrator:
         to_source = points @ self.source_means.T
         around = (_attention(similarity)[..., None] * self.memory_logits[nearest[:, 1:]].float()).sum(1)
         of_row = [
-            _margin(to_target, chosen),
+            _margin(to_target, chosen),  # of its cosine to the class's mean in the target
             (to_source * chosen).sum(1),
-            _log_odds(logits, chosen),
-            _margin(around, chosen) / self.logit_scale,
-            self.class_agreement[predicted],
+            _log_odds(logits, chosen),  # the classifier's, less the target's mean
+            _margin(around, chosen) / self.logit_scale,  # the same for its neighbours
+            self.class_agreement[predicted],  # neighbours that share the prediction, over the class
         ]
         evidence = torch.cat([torch.stack(of_row, dim=1), self.of_target.expand(x.shape[0], -1)], dim=1)
 
@@ -136,11 +157,12 @@ class Calibrator:
         return evidence, 10 * to_target + logits, unknown
 
 
-def estimate_accuracy(right: Tensor, spread: float = SPREAD) -> dict[str, float]:
+def estimate_accuracy(right: Tensor, spread: float, overlooked: float = 0.0) -> dict[str, float]:
     """In percent, from each prediction's chance of being `right`. The range adds sampling to `spread`."""
     value = right.mean().item() if len(right) else 1.0
     angle, margin = math.asin(value**0.5), math.hypot(spread, 0.82 / max(1, len(right)) ** 0.5)
     low, high = math.sin(max(0, angle - margin)) ** 2, math.sin(min(math.pi / 2, angle + margin)) ** 2
+    low *= 1 - overlooked
     return {"value": round(100 * value, 1), "low": round(100 * low, 1), "high": round(100 * high, 1)}
 
 

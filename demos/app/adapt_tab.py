@@ -74,7 +74,7 @@ class Adaptations:
         if upload is None:
             return placeholder(_WAITING)
         model = self._opened(name)
-        before, after = model.explain(read_upload(upload, at_least=model.extractor.size))
+        before, after = model.explain(read_upload(upload))
         return render("adapt", "explanation", before=before, after=after)
 
     @friendly

@@ -12,12 +12,17 @@ Case = Literal[
     "few-classes",
     "long-tail",
     "small",
+    "tiny",
+    "near-copies",
+    "some-classes",
+    "rare-class",
+    "some-unknown",
     "unknown-classes",
     "universal",
     "source-itself",
     "held-out-source",
 ]
-Setting = Literal["source", "labels", "head", "head-only"]
+Setting = Literal["source", "labels", "head", "head-only", "nine-tenths"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -71,19 +76,26 @@ class Harm(BenchmarkOptions):
     cases: tuple[Case, ...] = get_args(Case)
     """How the tasks are cut."""
     setting: Setting = "source"
-    """labels answers the first three review items a class; head trains a linear layer on the source and
-    gives it as the user's classifier; head-only gives that without the source."""
+    """labels answers the first 2, 5 and 10 review items, and three a class; head trains a linear layer on
+    the source and gives it as the user's classifier; head-only gives that without the source; nine-tenths
+    also fits on four random nine tenths of the target, to measure how much the gain varies."""
+    tasks: int | None = None
+    """For each seed and case, take only this many of a dataset's tasks, at random."""
+    most_rows: int | None = None
+    """Cut every target to at most this many items."""
+    left_out: Path | None = None
+    """The folder of weights that evals.calibration wrote: judge each dataset by those fitted without it."""
     out: Path = Path("runs/harm")
     """The folder for records.jsonl and harm.csv."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Calibration(BenchmarkOptions):
-    """Fit the adapter's confidence, and test it and the estimated accuracy on unseen datasets."""
+    """Fit the weights of the adapter's evidence and of its confidence, and test them on unseen datasets."""
 
-    protocol: Protocol = "pairs"
-    """held-out adapts from all other domains to each in turn; pairs takes every ordered pair."""
+    draws: int = 104
+    """How many awkward targets are cut from each collection, beside its whole tasks under both protocols."""
     seeds: tuple[int, ...] = (0,)
-    """Each task is drawn once for each of these."""
+    """The first chooses those cuts."""
     out: Path = Path("runs/calibration.csv")
-    """The table of all draws."""
+    """The table of all draws. The weights go into a folder beside it."""

@@ -2,6 +2,7 @@
 
 import copy
 import shutil
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -10,11 +11,11 @@ import torch
 from sklearn.metrics import roc_auc_score
 from torch import nn
 
+from adapt.estimators.base import Adapter
 from adapt.features.classifier import SourceClassifier
 from adapt.features.matrices import read
 from adapt.methods import METHODS, make_adapter
 from adapt.runs.features import Features
-from adapt.runs.scores import LABELS_PER_CLASS
 from evals.adaptation.other_methods import Skada, make_method
 from shared import processes, seeds
 
@@ -63,7 +64,10 @@ class MethodScorer:
     def __init__(self, features: Features, device: str) -> None:
         self.features, self.device = features, device
         self.labels = np.array(features.source.labels)
-        self.classifier = SourceClassifier().fit(features.source.matrix, self.labels)
+
+    @cached_property
+    def classifier(self) -> SourceClassifier:
+        return SourceClassifier().fit(self.features.source.matrix, self.labels)
 
     def fit(self, method: str, target: np.ndarray, seed: int, **options: Any) -> Any:
         adapter = make_adapter(method, self.classifier, seed, self.device, **options)
@@ -74,22 +78,19 @@ class MethodScorer:
         if features.source is not self.features.source:
             return MethodScorer(features, self.device)
         twin = copy.copy(self)
-        twin.features = features
+        twin.features, twin.classifier = features, self.classifier
         return twin
 
-    def fit_in(self, method: str, setting: str, seed: int) -> Any:
-        """Fit on the whole target with what the user has in `setting`, which `Harm` describes."""
-        source, target = self.features.source.matrix, self.features.target
+    def unfitted(
+        self, method: str, setting: str, seed: int, **options: Any
+    ) -> tuple[Adapter, tuple[Any, ...]]:
+        """An adapter and the arguments of its `fit`, with what the user has in `setting`: see `Harm`."""
+        source, classifier = self.features.source.matrix, None
         if setting in ("head", "head-only"):
-            classes, numbers = np.unique(self.labels, return_inverse=True)
-            adapter = make_adapter(method, linear_head(source, numbers), seed, self.device, classes=classes)
-            return adapter.fit(source if setting == "head" else None, self.labels, target.matrix)
-        adapter = self.fit(method, target.matrix, seed)
-        if setting == "labels":
-            asked = set(adapter.review_order_[: LABELS_PER_CLASS * len(adapter.classes_)].tolist())
-            answers = [label if row in asked else None for row, label in enumerate(target.labels)]
-            adapter.fit(source, self.labels, target.matrix, answers)
-        return adapter
+            options["classes"], numbers = np.unique(self.labels, return_inverse=True)
+            classifier = linear_head(source, numbers)
+        inputs = (None if setting == "head-only" else source, self.labels, self.features.target.matrix)
+        return make_adapter(method, classifier or self.classifier, seed, self.device, **options), inputs
 
     def score(self, method: str, seed: int, steps: int | None, checkpoints: Path) -> dict[str, float]:
         target = self.features.target

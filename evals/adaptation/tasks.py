@@ -7,7 +7,8 @@ from adapt.runs.problem import Problem, known_dataset, read_problem
 from adapt.settings import FINETUNE_BACKBONE, Settings, backbone_names
 from evals.adaptation.options import BenchmarkOptions
 from shared.data.cache import cache_key
-from shared.data.datasets.domains import is_tree, open_dataset, require_a_dataset_in
+from shared.data.data_root import require_root_used
+from shared.data.datasets.domains import is_tree, open_dataset
 from shared.data.domain import UNLABELLED, Domain
 from shared.data.features.large_arrays import array_digest
 from shared.data.images import content_digest, read_ahead
@@ -34,6 +35,7 @@ class Suite:
     def __init__(self, name: str, options: BenchmarkOptions) -> None:
         dataset = open_dataset(name, options.data_root)
         self.given_name, self.name, self.options, domains = name, dataset.name, options, dataset.domains
+        self.root = dataset.root
         self.stored = not any(path.is_dir() for path in dataset.paths.values())
         self.official_split = options.protocol == "pairs" and all(map(dataset.has_split, domains))
         if len(domains) < 2:
@@ -79,8 +81,8 @@ def open_suites(options: BenchmarkOptions) -> list[Suite]:
         if options.data_root is None and not is_tree(name):
             for backbone in backbone_names(options.backbone):
                 full_name(backbone)
-    require_a_dataset_in(options.data_root, options.dataset)
     suites = [Suite(name, options) for name in dict.fromkeys(options.dataset)]
+    require_root_used(options.data_root, [suite.root for suite in suites])
     if not suites or len({suite.name for suite in suites}) < len(suites):
         raise UserError("`dataset` needs one or more datasets with different names.")
     return suites

@@ -1,1 +1,1 @@
-"""Fits and tests the adapter's calibration and its estimate of the accuracy."""
+"""Fits and tests all that the adapter learns from data: its weighing, its confidence and its estimate."""

@@ -5,15 +5,19 @@ from shared.cli import main
 
 
 def run(options: Calibration) -> None:
-    from evals.calibration.benchmark import collect, evaluate, summarise
+    from evals.calibration.benchmark import evaluate, summarise
+    from evals.calibration.draws import collect
     from shared.reports.spreadsheets import write_csv
 
-    table, weights, spread = evaluate(collect(options))
+    folder = options.out.with_name(f"{options.out.stem}-weights")
+    table = evaluate(list(collect(options)), folder)
     write_csv(options.out, table.round(3))
-    print("\nEach dataset is judged with weights and a spread that were fitted on the others.")
+    print(
+        "\nEach collection is judged by weights that were fitted on the others. Harmed: over 2 points lost."
+    )
     print(summarise(table).round(3).to_string())
-    print("\nFitted on all, for adapt/uncertainty/calibration.py:", weights, f"spread {spread:.2f}", sep="\n")
-    print(f"Every draw: {options.out}")
+    print(f"\nEvery draw: {options.out}")
+    print(f"Fitted on all, for adapt/labelling/: {folder / 'weights.json'}")
 
 
 if __name__ == "__main__":

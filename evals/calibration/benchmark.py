@@ -1,139 +1,146 @@
-"""Collect the calibrator's evidence on many tasks, fit its weights, and test them leaving one dataset out."""
+"""Fit all of the adapter's weights, and judge each collection by weights that were fitted without it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from itertools import cycle, product
+from dataclasses import dataclass, replace
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import torch
-from scipy.special import expit
 from sklearn.linear_model import LogisticRegression
+from torch import Tensor
 
 from adapt.features.matrices import read
-from adapt.runs.features import extract
-from adapt.uncertainty.calibration import WEIGHTS, estimate_accuracy
-from evals.adaptation.options import Calibration, Case
-from evals.adaptation.scoring import MethodScorer, auroc, calibration_error
-from evals.adaptation.tasks import open_suites
-from evals.harm.cases import CASES
-from shared import seeds
+from adapt.labelling.config import LabellingConfig, Weights
+from adapt.labelling.given_labels import solve
+from adapt.labelling.graph import IGNORE_INDEX
+from adapt.uncertainty.calibration import Calibrator, Outcome, estimate_accuracy
+from adapt.uncertainty.review import review_order
+from evals.adaptation.scoring import auroc, calibration_error
+from evals.calibration.draws import Draw
+from evals.calibration.weighing import fit_weighing
 from shared.errors import UserError
-from shared.messages import log
 
-COVERAGE = 0.9
-MOST_ROWS = 4096
-ROWS_TO_FIT = 200
-_PLAIN: tuple[Case, str] = ("whole", "source")
-_VARIANTS: tuple[tuple[Case, str], ...] = (
-    ("few-classes", "source"),
-    ("whole", "labels"),
-    ("small", "source"),
-    ("whole", "head-only"),
-    ("long-tail", "source"),
-    ("whole", "unadapted"),
-    ("held-out-source", "source"),
-)
-"""Each task is drawn whole, and as the next of these."""
+COVERAGE = 0.93
+ROWS_TO_FIT = 150
+LABELLED_EVERY = 3
 
 
 @dataclass(frozen=True)
-class Draw:
+class Trial:
+    """The rows of one draw that were not labelled."""
+
     names: dict[str, str]
-    """Its `group` joins the datasets that have the same classes, such as one under two backbones."""
-    evidence: np.ndarray
-    right: np.ndarray
-    source_auroc: float
+    evidence: Tensor
+    right: Tensor
+    known: Tensor
+    unknown: Tensor
+    overlooked: float
+    gain: float
 
 
-def collect(options: Calibration) -> list[Draw]:
-    draws, variants = [], cycle(_VARIANTS)
-    groups: dict[tuple[str, ...], str] = {}
-    for task in (task for suite in open_suites(options) for task in suite.tasks()):
-        ordinary = MethodScorer(extract(task.problem), options.device)
-        group = groups.setdefault(tuple(ordinary.features.source.classes), task.names["dataset"])
-        for seed, (case, setting) in product(options.seeds, [_PLAIN, next(variants)]):
-            log.info(f"{', '.join(task.names.values())}, seed {seed}: {case}, {setting}")
-            rng = np.random.default_rng(seeds.derive(seed, task.names["task"], case))
-            scorer = ordinary.on(CASES[case](ordinary.features, rng))
-            names = task.names | {"group": group, "case": case, "setting": setting}
-            draws.append(_draw(scorer, setting, seed, names))
-    return draws
+def left_out_file(folder: Path, dataset: str) -> Path:
+    return folder / f"without-{dataset}.json"
 
 
-def evaluate(draws: Sequence[Draw]) -> tuple[pd.DataFrame, dict[str, float], float]:
-    """A row for each draw, and the weights and the spread that all draws give."""
-    groups = {draw.names["group"] for draw in draws}
-    if len(groups) < 2:
+def evaluate(draws: Sequence[Draw], out: Path) -> pd.DataFrame:
+    """Write the weights of all draws, and those without each collection, to `out`. A row for each trial."""
+    collections = sorted({draw.names["collection"] for draw in draws})
+    if len(collections) < 2:
         raise UserError("Leaving one out takes two or more `dataset` with different classes.")
+    weighings = {c: fit_weighing([d for d in draws if d.names["collection"] != c]) for c in collections}
+    trials = []
+    for number, draw in enumerate(draws):
+        labels = 3 + number % (3 * len(draw.data.names)) if number % LABELLED_EVERY == 0 else 0
+        trials += [_trial(draw, weighings[draw.names["collection"]], n) for n in sorted({0, labels})]
     rows = []
-    for group in sorted(groups):
-        others = [draw for draw in draws if draw.names["group"] != group]
-        weights, spread = _weights(others), _spread(others)
-        rows += [_judge(draw, weights, spread) for draw in draws if draw.names["group"] == group]
-    return (
-        pd.DataFrame(rows),
-        dict(zip(WEIGHTS, _weights(draws).round(2).tolist(), strict=True)),
-        _spread(draws),
-    )
+    for collection, weighing in weighings.items():
+        weights = _calibrated(weighing, [t for t in trials if t.names["collection"] != collection])
+        ours = [trial for trial in trials if trial.names["collection"] == collection]
+        rows += [_judge(trial, weights.confidence, weights.spread.item()) for trial in ours]
+        for dataset in {trial.names["dataset"] for trial in ours}:
+            weights.save(left_out_file(out, dataset))
+    _calibrated(fit_weighing(draws), trials).save(out / "weights.json")
+    return pd.DataFrame(rows)
 
 
 def summarise(table: pd.DataFrame) -> pd.DataFrame:
     table = table.assign(error=(table.value - table.accuracy).abs(), width=table.high - table.low)
-    is_plain = (table.case == "whole") & (table.setting == "source")
-    parts = [table[is_plain].assign(draws=table.group), table[~is_plain].assign(draws="variants")]
-    groups = pd.concat([*parts, table.assign(draws="all")]).groupby("draws", sort=False)
-    columns = ["accuracy", "error", "covered", "width", "ece", "auroc", "source_auroc"]
+    parts = [table.assign(draws=by) for by in (table.case, table.setting, table.collection, "all")]
+    groups = pd.concat(parts).assign(harmed=lambda t: t.gain < -2).groupby("draws", sort=False)
+    columns = ["accuracy", "gain", "harmed", "error", "covered", "width", "ece", "auroc"]
     return groups[columns].mean().assign(count=groups.size())
 
 
-def _draw(scorer: MethodScorer, setting: str, seed: int, names: dict[str, str]) -> Draw:
-    target = scorer.features.target
-    adapter = scorer.fit_in(*(("none", "source") if setting == "unadapted" else ("flow", setting)), seed)
-    target = target.take(np.flatnonzero(~adapter.was_labelled(target.matrix))[:MOST_ROWS].tolist())
-    predicted, truth = adapter.predict(target.matrix), np.array(target.labels)
-    numbers = torch.from_numpy(pd.Index(adapter.classes_).get_indexer(predicted))
-    evidence = adapter.calibrator_.weigh(read(target.matrix), numbers)[0].numpy()
-    before = adapter.classifier_.predict_proba(target.matrix)
-    return Draw(
-        names,
-        evidence,
-        predicted == truth,
-        auroc(adapter.classes_[before.argmax(1)] == truth, before.max(1)),
+def _trial(draw: Draw, weights: Weights, labels: int) -> Trial:
+    """As a fit does, but with the pseudo-labels in place of the flow that would follow them."""
+    data, sample, truth = draw.data, draw.data.target_sample, draw.truth
+    prior, _ = draw.candidates.weigh(weights, LabellingConfig.caution)
+    given = torch.full_like(truth, IGNORE_INDEX)
+    if labels:
+        mixture = solve(draw.candidates, prior, sample.points, given).probabilities
+        asked = review_order(sample, mixture, draw.cuts.weigh(weights, given)[0])[
+            : min(labels, len(truth) // 2)
+        ]
+        given[asked] = truth[asked]
+    solution, (unknown, most) = (
+        solve(draw.candidates, prior, sample.points, given),
+        draw.cuts.weigh(weights, given),
+    )
+    predicted, classes = solution.probabilities.argmax(1), len(data.names)
+    outcome = Outcome(predicted, unknown, most, solution.right)
+    calibrator = Calibrator.of(data, torch.arange(classes), classes, outcome, weights)
+    evidence = calibrator.weigh(read(data.target, sample.rows), predicted)[0]
+    free, right = given == IGNORE_INDEX, predicted == truth
+    gained = right.float() - (draw.candidates.probabilities[0].argmax(1) == truth).float()
+    names = draw.names | ({"setting": "labels"} if labels else {})
+    gain = 100 * gained[free & (truth >= 0)].mean().item()
+    return Trial(
+        names, evidence[free], right[free], truth[free] >= 0, unknown[free], calibrator.overlooked, gain
     )
 
 
-def _judge(draw: Draw, weights: np.ndarray, spread: float) -> dict[str, object]:
-    confidence, accuracy = expit(draw.evidence @ weights), 100 * draw.right.mean()
-    estimate = estimate_accuracy(torch.from_numpy(confidence), spread)
+def _judge(trial: Trial, weights: Tensor, spread: float) -> dict[str, object]:
+    """Its accuracy counts rows of unknown classes as wrong, as the estimate does."""
+    confidence, right = (trial.evidence @ weights).sigmoid(), trial.right[trial.known].numpy()
+    estimate, accuracy = _estimate(trial, weights, spread), 100 * trial.right.float().mean().item()
     return {
-        **draw.names,
-        "accuracy": accuracy,
+        **trial.names,
         **estimate,
+        "accuracy": accuracy,
+        "gain": trial.gain,
         "covered": estimate["low"] <= accuracy <= estimate["high"],
-        "ece": calibration_error(confidence, draw.right),
-        "auroc": np.nan if np.isnan(draw.source_auroc) else auroc(draw.right, confidence),
-        "source_auroc": np.nan if draw.right.all() else draw.source_auroc,
+        "ece": calibration_error(confidence[trial.known].numpy(), right),
+        "auroc": auroc(right, confidence[trial.known].numpy()),
     }
 
 
-def _weights(draws: Sequence[Draw]) -> np.ndarray:
-    """Every draw counts about the same."""
-    evidence = np.concatenate([draw.evidence[:ROWS_TO_FIT] for draw in draws]).astype(float)
-    right = np.concatenate([draw.right[:ROWS_TO_FIT] for draw in draws])
-    return (
-        LogisticRegression(C=10, fit_intercept=False, solver="newton-cholesky").fit(evidence, right).coef_[0]
+def _estimate(trial: Trial, weights: Tensor, spread: float) -> dict[str, float]:
+    return estimate_accuracy(
+        (trial.evidence @ weights).sigmoid() * (1 - trial.unknown), spread, trial.overlooked
     )
 
 
-def _spread(draws: Sequence[Draw]) -> float:
-    """The least that covers `COVERAGE` of the draws, each judged without its own dataset if others remain."""
-    groups = {draw.names["group"] for draw in draws}
-    weights = {g: _weights([d for d in draws if d.names["group"] != g] or draws) for g in groups}
-    chances = [torch.from_numpy(expit(draw.evidence @ weights[draw.names["group"]])) for draw in draws]
-    for spread in np.arange(0.01, 1.6, 0.01).tolist():
-        ranges = (estimate_accuracy(chance, spread) for chance in chances)
-        covered = [r["low"] <= 100 * d.right.mean() <= r["high"] for r, d in zip(ranges, draws, strict=True)]
-        if np.mean(covered) >= COVERAGE:
+def _calibrated(weighing: Weights, trials: Sequence[Trial]) -> Weights:
+    """The spread is the least that covers `COVERAGE` of the trials, each judged without its collection."""
+    names = [trial.names["collection"] for trial in trials]
+    without = {
+        c: _confidence([t for t in trials if t.names["collection"] != c] or trials) for c in set(names)
+    }
+    truths = [100 * trial.right.float().mean().item() for trial in trials]
+    for spread in np.arange(0.05, 1.6, 0.01).tolist():
+        ranges = (_estimate(trial, without[name], spread) for trial, name in zip(trials, names, strict=True))
+        if (
+            np.mean([r["low"] <= truth <= r["high"] for r, truth in zip(ranges, truths, strict=True)])
+            >= COVERAGE
+        ):
             break
-    return spread
+    return replace(weighing, confidence=_confidence(trials), spread=torch.tensor(spread))
+
+
+def _confidence(trials: Sequence[Trial]) -> Tensor:
+    """Every trial counts about the same."""
+    evidence = torch.cat([trial.evidence[trial.known][:ROWS_TO_FIT] for trial in trials]).double()
+    right = torch.cat([trial.right[trial.known][:ROWS_TO_FIT] for trial in trials])
+    model = LogisticRegression(C=10, fit_intercept=False, solver="newton-cholesky")
+    return torch.tensor(model.fit(evidence.numpy(), right.numpy()).coef_[0]).float()

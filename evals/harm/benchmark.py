@@ -8,95 +8,84 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from sklearn.linear_model import LogisticRegression
-from sklearn.preprocessing import normalize
 
+from adapt.labelling.config import LabellingConfig
 from adapt.runs.features import extract
-from adapt.runs.scores import h_score
 from evals.adaptation.options import Case, Harm
-from evals.adaptation.scoring import MethodScorer, accuracy, auroc, calibration_error
-from evals.adaptation.tasks import CODE, TransferTask, open_suites
-from evals.harm.cases import CASES
+from evals.adaptation.scoring import MethodScorer
+from evals.adaptation.tasks import CODE, Suite, open_suites
+from evals.calibration.benchmark import left_out_file
+from evals.harm.cases import cut
+from evals.harm.trials import trial
 from evals.records import Records, open_records
 from shared import processes, seeds
+from shared.data.cache import cache_key
+from shared.errors import UserError, require_positive
 from shared.messages import log
 from shared.reports.spreadsheets import write_csv
 
-TOLERANCE = 1.0
-"""The most points of accuracy that adapting may cost."""
+TOLERANCE = 2.0
+"""The most points of accuracy that adapting, or a label, may cost."""
 
 
 def run_benchmark(options: Harm) -> pd.DataFrame:
-    """One row for each task, case and seed, as harm.csv holds them.
-
-    Accuracy is on the classes that the source has. `labels_only` is logistic regression on the given labels.
-    """
+    """One row for each task, case and seed, as harm.csv holds them."""
+    require_positive(tasks=options.tasks, most_rows=options.most_rows)
     if not options.dataset:
         options = replace(options, dataset=("digits",), protocol="pairs")
     suites = open_suites(options)
     with open_records(options.out, *CODE, "evals.harm") as records:
-        table = pd.DataFrame(row for s in suites for t in s.tasks() for row in _run(t, options, records))
-    table = table.astype({"labels_only": float, "h_score": float})
+        table = pd.DataFrame(row for suite in suites for row in _run(suite, options, records))
     table["gain"] = table.adapted - table.source_only
     processes.on_main(lambda: write_csv(options.out / "harm.csv", table.round(3)))
     return table
 
 
-def summarise(table: pd.DataFrame) -> pd.DataFrame:
-    return table.groupby(["dataset", "backbone", "case"], sort=False).agg(
-        draws=("gain", "count"),
-        source_only=("source_only", "mean"),
-        adapted=("adapted", "mean"),
-        flagged=("flagged", "mean"),
-        h_score=("h_score", "mean"),
-        worst_gain=("gain", "min"),
-        harmed=("gain", lambda gains: int((gains < -TOLERANCE).sum())),
+def summarise(table: pd.DataFrame, by: str = "case") -> pd.DataFrame:
+    """Means for each value of `by`, and for all. `harmed`, `behind` and `set_back` count draws."""
+    table = table.assign(
+        harmed=table.gain < -TOLERANCE,
+        error=(table.estimated_value - table.accuracy).abs(),
+        covered=100 * table.accuracy.between(table.estimated_low, table.estimated_high),
     )
+    means = ["source_only", "adapted", "gain", "error", "covered", "flagged", "h_score"]
+    columns = {"draws": ("gain", "count")} | {name: (name, "mean") for name in means}
+    columns |= {"worst_gain": ("gain", "min"), "harmed": ("harmed", "sum")}
+    if "worst_label_gain" in table:
+        table["behind"] = table.adapted < table.labels_only - TOLERANCE
+        table["set_back"] = table.worst_label_gain < -TOLERANCE
+        columns |= {name: (name, "mean") for name in ("h_score_at_ten", "labels_only")}
+        columns |= {name: (name, "sum") for name in ("behind", "set_back")}
+        columns |= {"worst_label_gain": ("worst_label_gain", "min")}
+    if "gain_spread" in table:
+        columns |= {"gain_spread": ("gain_spread", "mean")}
+    return pd.concat([table, table.assign(**{by: "all"})]).groupby(by, sort=False).agg(**columns)
 
 
-def _run(task: TransferTask, options: Harm, records: Records) -> Iterator[dict[str, Any]]:
-    ordinary = cache(lambda: MethodScorer(extract(task.problem), options.device))
+def _run(suite: Suite, options: Harm, records: Records) -> Iterator[dict[str, Any]]:
+    config = LabellingConfig(weights=options.left_out and left_out_file(options.left_out, suite.name))
+    if config.weights and not config.weights.is_file():
+        raise UserError(f"{config.weights} is missing; run evals.calibration with this dataset among others.")
+    draws = list(product(dict.fromkeys(options.seeds), dict.fromkeys(options.cases)))
+    orders = (
+        np.random.default_rng(seeds.derive(*draw, suite.name)).permutation(len(suite.pairs)) for draw in draws
+    )
+    chosen = [order[: options.tasks] for order in orders]
+    for number, task in enumerate(suite.tasks()):
+        ordinary = cache(lambda problem=task.problem: MethodScorer(extract(problem), options.device))
 
-    def compute(case: Case, seed: int) -> dict[str, Any]:
-        log.info(f"{', '.join(task.names.values())}, seed {seed}: {case}")
-        scorer = ordinary()
-        rng = np.random.default_rng(seeds.derive(seed, task.names["task"], case))
-        scorer = scorer.on(CASES[case](scorer.features, rng))
-        adapter, target = scorer.fit_in(options.method, options.setting, seed), scorer.features.target
-        given, features, labels = adapter.was_labelled(target.matrix), target.matrix, np.array(target.labels)
-        baseline = None
-        if len(set(labels[given])) > 1:
-            model = LogisticRegression(C=10, max_iter=300).fit(normalize(features[given]), labels[given])
-            baseline = accuracy(model.predict(normalize(features[~given])), labels[~given])
-        features, labels = features[~given], labels[~given]
-        shared, predicted = np.isin(labels, adapter.classes_), adapter.predict(features)
-        probabilities, unknown = adapter.assess(features)
-        flagged, confidence, right = (
-            unknown >= 0.5,
-            probabilities.max(1)[shared],
-            (predicted == labels)[shared],
-        )
-        before = adapter.classifier_.predict_proba(features)[shared]
-        was_right = adapter.classes_[before.argmax(1)] == labels[shared]
-        return {
-            "items": len(target),
-            "source_only": 100 * float(was_right.mean()),
-            "adapted": 100 * float(right.mean()),
-            **{f"estimated_{name}": bound for name, bound in adapter.estimated_accuracy_.items()},
-            "ece": calibration_error(confidence, right),
-            "auroc": auroc(right, confidence),
-            "source_auroc": auroc(was_right, before.max(1)),
-            "labels_only": baseline,
-            "flagged": 100 * float(flagged.mean()),
-            "h_score": None if shared.all() else h_score(predicted == labels, flagged, labels, ~shared),
-            "decision": adapter.decision_.summary,
-        }
+        def compute(case: Case, seed: int, names: dict[str, str], scorer: Any) -> dict[str, Any]:
+            log.info(f"{', '.join(names.values())}, seed {seed}: {case}")
+            rng = np.random.default_rng(seeds.derive(seed, names["task"], case))
+            drawn = scorer().on(cut(scorer().features, case, rng, options.most_rows))
+            return trial(drawn, options.method, options.setting, seed, config)
 
-    for seed, case in product(dict.fromkeys(options.seeds), dict.fromkeys(options.cases)):
-        settings = task.names | {
-            "method": options.method,
-            "setting": options.setting,
-            "case": case,
-            "seed": seed,
-        }
-        yield settings | records.get(settings, task.data, partial(compute, case, seed))
+        data = cache_key(task.data, options.most_rows, str(config.fitted()))
+        for seed, case in (draw for draw, tasks in zip(draws, chosen, strict=True) if number in tasks):
+            settings = task.names | {
+                "method": options.method,
+                "setting": options.setting,
+                "case": case,
+                "seed": seed,
+            }
+            yield settings | records.get(settings, data, partial(compute, case, seed, task.names, ordinary))

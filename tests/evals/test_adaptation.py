@@ -6,20 +6,19 @@ import pandas as pd
 import pytest
 import torch
 from PIL import Image
-from scipy.special import expit
 
 from adapt import Settings, run_adaptation
 from adapt.runs.features import extract
-from adapt.uncertainty.calibration import WEIGHTS
 from evals import table2
 from evals.adaptation import __main__ as command
 from evals.adaptation.dry_run import plan
-from evals.adaptation.options import BenchmarkOptions, Harm, Sweep
+from evals.adaptation.options import BenchmarkOptions, Calibration, Harm, Sweep
 from evals.adaptation.scoring import ROWS, MethodScorer
 from evals.adaptation.sweep import run_sweep
 from evals.adaptation.tables import MEAN, summarise
 from evals.adaptation.tasks import Suite
-from evals.calibration.benchmark import Draw, evaluate
+from evals.calibration.benchmark import evaluate
+from evals.calibration.draws import collect
 from evals.harm import benchmark
 from evals.records import open_records
 from evals.speed import commands, fitting, scale
@@ -186,10 +185,14 @@ def test_the_harm_benchmark_catches_a_shift_of_the_mean(tmp_path):
     options = Harm(dataset=(str(folder),), targets=("a",), method="mean", seeds=(0,), out=tmp_path)
     np.savez(folder / "b.npz", **np.load(folder / "a.npz"))
     table = benchmark.run_benchmark(options)
-    assert table["items"].tolist() == [90, 30, 36, 90, 90, 90, 90, 30]
-    harmed = benchmark.summarise(table).harmed.droplevel([0, 1])
+    items = table.set_index("case")["items"]
+    assert items[["whole", "few-classes", "long-tail", "rare-class"]].tolist() == [90, 30, 36, 32]
+    assert 30 <= items["tiny"] < 80 and items["near-copies"] >= 240
+    harmed = benchmark.summarise(table).harmed
     assert harmed["few-classes"] == 1 and harmed["whole"] == 0
-    assert benchmark.run_benchmark(replace(options, method="flow")).gain.min() == 0
+    options = replace(options, method="flow", cases=("few-classes", "some-unknown"))
+    assert benchmark.run_benchmark(replace(options, setting="labels")).worst_label_gain.min() == 0
+    assert benchmark.run_benchmark(replace(options, setting="nine-tenths")).gain_spread.max() == 0
 
 
 def test_the_fitting_benchmark_scores_ours_and_skadas(tmp_path):
@@ -214,18 +217,22 @@ def test_commands_are_timed_beside_the_import_and_a_failure_is_not_a_time(tmp_pa
         commands._seconds(["-c", "raise SystemExit('broken')"], tmp_path, once=True)
 
 
-def test_calibration_is_judged_by_weights_from_other_datasets():
-    rng, true = np.random.default_rng(0), np.linspace(-1, 1, len(WEIGHTS))
-    draws = []
-    for group in "aaaabbbbcccc":
-        evidence = rng.normal(size=(1000, len(WEIGHTS)))
-        right = rng.random(1000) < expit(evidence @ true)
-        draws.append(Draw({"group": group, "case": "whole", "setting": "source"}, evidence, right, 0.5))
-    table, weights, _ = evaluate(draws)
-    np.testing.assert_allclose(list(weights.values()), true, atol=0.2)
-    assert (table.value - table.accuracy).abs().max() < 5 and table.ece.max() < 0.07
-    flipped = [replace(draw, right=~draw.right) if draw.names["group"] == "c" else draw for draw in draws]
-    assert evaluate(flipped)[0].query("group == 'c'").auroc.max() < 0.3
+def test_each_collection_is_judged_by_weights_from_the_others(tmp_path):
+    first, second = (write_features(tmp_path / name, ["a", "b"], rows=90) for name in ("first", "second"))
+    for path in second.iterdir():
+        stored = dict(np.load(path))
+        noisy = stored["features"] + 2 * np.random.default_rng(1).normal(size=(90, 8))
+        np.savez(path, features=noisy, labels=stored["labels"] + 10)
+    draws = list(collect(Calibration(dataset=(str(first), str(second)), draws=4)))
+    table = evaluate(draws, tmp_path / "weights")
+    assert set(table.collection) == {"first", "second"} and table.gain.mean() > 0
+    spoilt = [replace(d, truth=d.truth.roll(1)) if d.names["collection"] == "second" else d for d in draws]
+    evaluate(spoilt, tmp_path / "spoilt")
+    for name, is_same in (("without-second.json", True), ("without-first.json", False)):
+        fitted = (
+            json.loads((tmp_path / out / name).read_text())["candidates"] for out in ("weights", "spoilt")
+        )
+        assert (next(fitted) == next(fitted)) == is_same
 
 
 def test_other_peoples_methods_run_and_stay_in_the_table(tmp_path, monkeypatch):

@@ -168,7 +168,7 @@ def test_changed_data_is_refitted_and_changed_settings_are_refused(adapt_run, fe
         ("--dataset office31 --target webcam", "--data-root"),
         ("--source source.npz", "both --source and --target"),
         ("--source source.npz --target empty", "no images"),
-        ("--source source.npz --target phone.heic", "HEIC is not supported"),
+        ("--source source.npz --target phone.jxl", "JXL is not supported"),
         ("--source source.npz --target narrow.npz", "differ in width"),
         ("--source narrow.npz --target narrow.npz", "has no labels"),
         ("--source source.npz --target target.npz --finetune", "needs images"),
@@ -179,7 +179,7 @@ def test_changed_data_is_refitted_and_changed_settings_are_refused(adapt_run, fe
 def test_bad_input_gets_one_sentence(adapt_run, features, tmp_path, monkeypatch, capsys, arguments, message):
     monkeypatch.chdir(tmp_path)
     Path("empty").mkdir()
-    Path("phone.heic").touch()
+    Path("phone.jxl").touch()
     np.savez("narrow.npz", features=np.ones((5, 3)))
     with pytest.raises(SystemExit, match="1"):
         adapt_run(*arguments.split(), images=False)

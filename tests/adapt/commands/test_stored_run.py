@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +10,7 @@ import pandas as pd
 import pytest
 
 from adapt import AdaptedModel, Settings, export_run, run_adaptation
+from adapt.runs.answers import read_answers
 from shared.data.datasets.digits import digits_root
 from shared.data.images import read_image
 from shared.data.inputs import read_domain
@@ -28,12 +30,21 @@ def test_a_stored_run_predicts_as_it_did():
     assert explanation[1].neighbours[0].label == stored.prediction[0]
 
 
-def test_a_run_of_format_2_keeps_its_predictions_and_their_confidence():
-    folder = RUN.with_name("adapt-2")
+@pytest.mark.parametrize("name", ["adapt-2", "adapt-4"])
+def test_a_later_format_keeps_its_predictions_and_their_confidence(name):
+    folder = RUN.with_name(name)
     model, stored = AdaptedModel(folder), pd.read_csv(folder / "predictions.csv", dtype={"item": str})
     found = model.predict(read_domain(folder / "target.npz"))
     pd.testing.assert_frame_equal(found, stored, atol=1e-3)
     assert model.results["counts"]["changed"] > 0 and len(model.report_data.source_points)
+
+
+def test_stored_labels_find_their_rows_under_other_names():
+    folder = RUN.with_name("adapt-4")
+    target = read_domain(folder / "target.npz")
+    backwards = replace(target, features=target.matrix[::-1])
+    given = read_answers(folder, None, backwards, AdaptedModel(folder).classes)
+    assert given.by_item == {"89": "06", "88": "cat", "87": "1-2", "86": "no class"}
 
 
 def test_a_damaged_or_newer_run_is_named(tmp_path):

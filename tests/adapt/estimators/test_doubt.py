@@ -1,15 +1,20 @@
 """Unknown classes, given labels, the review's order and the estimate."""
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
+from scipy.stats import binomtest
 from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import precision_score
 
 from adapt import FlowAdapter
 from adapt.labelling.open_set import otsu
 from adapt.methods import load_adapter, make_adapter, save_adapter
-from adapt.runs.scores import h_score
+from adapt.runs.scores import h_score, score
+from adapt.runs.wording import summary
 from adapt.uncertainty.calibration import distribute, estimate_accuracy
+from shared.data.domain import Domain
 from shared.errors import UserError
 
 
@@ -19,7 +24,6 @@ def test_other_classes_are_flagged_also_in_later_rows_and_do_not_steer(shifted):
     adapter = FlowAdapter(steps=20).fit(source[known], labels[known], target[:480])
     flagged = adapter.predict_unknown(target) >= 0.5
     assert np.mean(flagged[:480] == ~known[:480]) > 0.97 and np.mean(flagged[480:] == ~known[480:]) > 0.95
-    assert known[adapter.labelled_rows_].mean() > 0.97
     assert adapter.score(target[known], truth[known]) > 0.98
     assert set(adapter.predict(target)) <= set(labels[known])
     assert adapter.estimated_accuracy_["value"] == pytest.approx(100 * known.mean(), abs=6)
@@ -63,7 +67,7 @@ def test_the_classifiers_weights_stand_in_for_the_source(kind, shifted):
     np.testing.assert_array_equal(adapter.classifier_.predict(target), model.predict(target))
     assert model.score(target, truth) < 0.85 and adapter.score(target, truth) > 0.97
     assert head.training and head.weight.requires_grad
-    assert "sure of nearly every item" in adapter.fit(X_target=source).decision_.summary
+    assert adapter.fit(X_target=source).decision_.summary.startswith("Nothing was moved")
 
 
 @pytest.mark.parametrize(
@@ -95,7 +99,7 @@ def test_the_prediction_keeps_the_largest_probability_however_low_its_confidence
 
 def test_closed_forms():
     assert otsu(torch.tensor([0.0, 1, 2, 10, 11])) == 6
-    few, many = (estimate_accuracy(torch.full((rows,), 0.8)) for rows in (10, 1000))
+    few, many = (estimate_accuracy(torch.full((rows,), 0.8), 0.1) for rows in (10, 1000))
     assert few["low"] < many["low"] < many["value"] == 80 < many["high"] < few["high"]
     labels, right = np.array([*"aaabxx"]), np.array([1, 1, 1, 1, 0, 0], bool)
     assert h_score(right, np.array([0, 0, 0, 1, 1, 1], bool), labels, labels == "x") == pytest.approx(66.67)
@@ -115,3 +119,67 @@ def test_office31_with_unknown_classes(kit):
     right, other = adapter.predict(features) == truth, ~np.isin(truth, shared)
     assert h_score(right, adapter.predict_unknown(features) >= 0.5, truth, other) > 88
     assert right[~other].mean() >= adapter.classifier_.score(features[~other], truth[~other])
+
+
+def answered(adapter, count, truth):
+    asked = np.isin(np.arange(len(truth)), adapter.review_order_[:count])
+    return np.where(asked, np.where(np.isin(truth, adapter.classes_), truth, "no class"), "")
+
+
+def test_no_prefix_of_the_queue_does_harm(kit):
+    source, target = (dict(np.load(kit / f"features/office31-dinov2s/{d}.npz")) for d in ("dslr", "amazon"))
+    ours, theirs = (np.isin(d["labels"], np.unique(source["labels"])[:10]) for d in (source, target))
+    inputs, truth = (
+        (source["features"][ours], source["labels"][ours], target["features"][theirs]),
+        target["labels"][theirs],
+    )
+    plain = FlowAdapter().fit(*inputs)
+    for count in (5, 10):
+        adapter = FlowAdapter().fit(*inputs, answered(plain, count, truth))
+        assert adapter.score(inputs[2], truth) > plain.score(inputs[2], truth) - 0.02
+
+
+def test_ten_answers_settle_a_few_unknown_rows(shifted):
+    source, labels, target, truth = shifted(classes=7, rows=210, shift=0.3)
+    target += 0.5 * np.random.default_rng(0).normal(size=target.shape)
+    inputs, other = (source[labels != labels[0]], labels[labels != labels[0]], target), truth == labels[0]
+    answers = answered(FlowAdapter(steps=10).fit(*inputs), 10, truth)
+    adapter = FlowAdapter(steps=10).fit(*inputs, answers)
+    assert (
+        h_score(adapter.predict(target) == truth, adapter.predict_unknown(target) >= 0.5, truth, other) > 85
+    )
+
+
+def test_the_queue_seeks_the_rare_class(shifted):
+    source, labels, target, truth = shifted(classes=2, rows=600, shift=0.1)
+    rows = (truth == truth[0]) | (np.arange(600) < 30)
+    queue = FlowAdapter(steps=10).fit(source, labels, target[rows]).review_order_
+    assert (truth[rows][queue[:10]] != truth[0]).sum() >= 2
+
+
+def scored(features, truth, predicted):
+    target, column = (
+        Domain("", list(map(str, range(len(truth)))), truth, features=features),
+        pd.Series(predicted),
+    )
+    return score(target, sorted(set(truth)), {"source_only": column, "flow": column}, column == "", {})
+
+
+def test_uneven_classes_are_scored_each_by_itself():
+    truth, predicted = ["good"] * 95 + ["bad"] * 5, ["good"] * 90 + ["bad"] * 7 + ["good"] * 3
+    scores = scored(None, truth, predicted)
+    assert scores["precision"]["bad"]["flow"] == round(
+        100 * precision_score(truth, predicted, pos_label="bad"), 2
+    )
+    lines = summary(scores).splitlines()
+    assert "always naming good would score 95.0%" in lines[0]
+    assert lines[3].split() == ["bad", "5", "40.0%", "40.0%", "28.6%", "28.6%"]
+
+
+def test_the_frames_of_a_video_narrow_no_interval():
+    rng, truth, predicted = np.random.default_rng(0), ["a", "b"] * 10, ["a", "b"] * 7 + ["b", "a"] * 3
+    frames = np.tile(rng.normal(size=(20, 200)), (10, 1)) + 0.05 * rng.normal(size=(200, 200))
+    interval = scored(frames, truth * 10, predicted * 10)["accuracy_interval"]["flow"]
+    np.testing.assert_allclose(
+        interval, 100 * np.array(binomtest(14, 20).proportion_ci(method="wilson")), atol=0.01
+    )

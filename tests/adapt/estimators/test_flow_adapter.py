@@ -12,7 +12,7 @@ from adapt.features.matrices import sample_by_class
 from adapt.labelling import evidence
 from adapt.labelling.config import LabellingConfig
 from adapt.labelling.graph import Graph
-from adapt.labelling.whitening import ClassStatistics
+from adapt.labelling.whitening import ClassStatistics, WhitenedSpace
 from evals.adaptation.scoring import calibration_error
 from shared.flow.solvers import solve
 
@@ -45,7 +45,6 @@ def test_shares_are_estimated_and_absent_classes_stay_reachable(seed, shifted):
     source, labels, target, truth = shifted(classes=9, rows=540, seed=seed, shift=0.2)
     present = np.isin(truth, truth[:3])
     adapter = FlowAdapter(seed=seed, steps=40).fit(source, labels, target[present])
-    assert "cautiously" in adapter.decision_.summary
     assert list(adapter.decision_.shares.values()) == pytest.approx([1 / 3] * 3 + [0] * 6, abs=0.02)
     assert adapter.score(target[present], truth[present]) > 0.98
     assert adapter.score(target[~present], truth[~present]) > 0.9
@@ -57,10 +56,11 @@ def test_evidence_has_its_closed_forms():
         4000, 6, generator=torch.manual_seed(0)
     )
     classes, moved = ClassStatistics.of(points, labels), points + 2 * torch.eye(6)[1]
+    space = WhitenedSpace.of(classes, moved, separately=False)
     assert evidence.evenness(labels, 6) == pytest.approx(1 / 3)
     assert evidence.mean_shift(classes, moved, labels) == pytest.approx(4, rel=0.03)
-    assert evidence.alignment(classes, moved, labels) == pytest.approx(1, abs=0.01)
-    assert evidence.alignment(classes, moved, 1 - labels) == pytest.approx(-1, abs=0.01)
+    assert evidence.alignment(space, labels) == pytest.approx(1, abs=0.01)
+    assert evidence.alignment(space, 1 - labels) == pytest.approx(-1, abs=0.01)
     assert evidence.class_signal(classes, moved, 0.2) == pytest.approx(1, abs=0.01)
 
 
