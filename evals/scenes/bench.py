@@ -56,11 +56,8 @@ class Bench:
                 self.sheet.append(images[: self.options.shown])
         before, after, wanted = map(self._judge.features, (inputs, outputs, real))
         batches = (in_batches(images, BATCH, torch.device("cpu")) for images in (inputs, outputs))
-        kept = [pixel_scores(*pair) for pair in zip(*batches, strict=True)]
-        return {
-            "gap closed": gap_closed(kid(after, wanted), kid(before, wanted)),
-            **{name.upper(): float(torch.cat([k[name] for k in kept]).mean()) for name in ("ssim", "psnr")},
-        }
+        ssim = torch.cat([pixel_scores(*pair)["ssim"] for pair in zip(*batches, strict=True)])
+        return {"gap closed": gap_closed(kid(after, wanted), kid(before, wanted)), "SSIM": float(ssim.mean())}
 
     def write_sheet(self, path: Path) -> None:
         if self.sheet:

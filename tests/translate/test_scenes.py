@@ -1,5 +1,7 @@
 """Whole scenes: the pairs, the critic, the renderer, and a small run through the commands."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 import torch
@@ -116,7 +118,7 @@ def test_the_rival_has_the_published_size():
 def test_a_small_run_learns_both_directions_and_takes_every_option(tiny, photos, tmp_path, monkeypatch):
     monkeypatch.setattr("translate.pipeline.announce", lambda *_: None)
     origin, out = Origin(None, *map(str, photos)), tmp_path / "run"
-    translator = Translator.open(train_translator(origin, tiny, out, steps=40, space="scenes"))
+    translator = Translator.open(train_translator(origin, tiny, out, steps=30, space="scenes"))
     warm, cold = (np.array(Image.open(folder / "0.png").resize((301, 190))) for folder in photos)
 
     def blueness(image):
@@ -143,3 +145,17 @@ def test_a_small_run_learns_both_directions_and_takes_every_option(tiny, photos,
     (out / "renderer.safetensors").unlink()
     with pytest.raises(UserError, match="no finished renderer"):
         Translator.open(out)(warm)
+
+
+def test_a_stored_run_gives_its_result():
+    folder = Path(__file__).parents[1] / "fixtures" / "translation-4-scenes"
+    result = Translator.open(folder)(Image.open(folder / "input.png"), seed=3).image
+    assert np.abs(result - np.array(Image.open(folder / "expected.png")).astype(int)).mean() < 1.5
+
+
+def test_the_bundled_model_is_small_and_leaves_a_landscape_alone(kit):
+    translator = Translator.open("horse2zebra")
+    assert sum(path.stat().st_size for path in translator.run.folder.iterdir()) < 6e6
+    assert Translator.open("zebra2horse").record.source.name == "zebra"
+    photos = [np.array(Image.open(path)) for path in sorted(kit.glob("monet2photo/testB/*"))[:8]]
+    assert np.mean([np.abs(translator(photo).image - photo.astype(int)).mean() for photo in photos]) < 1

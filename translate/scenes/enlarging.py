@@ -10,7 +10,7 @@ _WINDOW = 5
 _FLAT = 1e-3
 """The variance of detail under which a place says nothing of the gain, and keeps its own detail."""
 _MOST_ZOOM = 4
-_STEEPENING = 2.0
+_RESTORING, _STEEPENING = 3.0, 1.8
 
 
 def enlarged(before: Tensor, after: Tensor, box: Box) -> LocalAffine:
@@ -30,10 +30,10 @@ def enlarged(before: Tensor, after: Tensor, box: Box) -> LocalAffine:
 
 def _sharply_zoomed(image: Tensor, zoom: int) -> Tensor:
     """Edges are made steeper, and held to the values around them so that they get no halo."""
-    smooth = _zoomed(image, zoom, "bicubic")
-    steep = smooth.add_(_zoomed(image - _binomial(image), zoom, "bicubic"), alpha=_STEEPENING)
-    low, high = (_zoomed(sign * F.max_pool2d(sign * image, 3, 1, 1), zoom) for sign in (-1, 1))
-    return steep.clamp_(low, high)
+    soft = _binomial(image)  # the finest detail would show the copy's pixels as steps
+    smooth = _zoomed(soft + _RESTORING * (soft - _binomial(soft)), zoom, "bicubic")
+    low, high = (_zoomed(_binomial(sign * F.max_pool2d(sign * image, 3, 1, 1)), zoom) for sign in (-1, 1))
+    return ((low + high) / 2).lerp_(smooth, _STEEPENING).clamp_(low, high)
 
 
 def _zoomed(image: Tensor, zoom: int, mode: str = "bilinear") -> Tensor:
