@@ -10,7 +10,7 @@ from demos.toy.flows import BUNDLED as TOY
 from shared.cli import main
 from shared.errors import UserError
 
-BUNDLED = ["cat2dog", "cat2wild", "dog2cat", "dog2wild", "wild2cat", "wild2dog"]
+BUNDLED = ["cat2dog", "cat2wild", "dog2cat", "dog2wild", "horse2zebra", "wild2cat", "wild2dog", "zebra2horse"]
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 
 
