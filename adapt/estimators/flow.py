@@ -112,8 +112,9 @@ def _describe(solution: Solution, vetoed: Tensor, decision: Decision) -> Decisio
     shares = "; ".join(f"{weights[name]:.0%} on {names[name]}" for name in order if weights[name] >= 0.005)
     decision.note(f"Several ways to label the target were weighed. The evidence puts {shares}.", **weights)
     for (name, reason), strength in zip(VETOES.items(), vetoed.tolist(), strict=True):
-        if strength > 0.5:
-            decision.note(f"It counts against moving that {reason}.", **{name: strength})
+        decision.figures[name] = strength
+        if strength > 0.5 and weights["classifier"] > 0.25:
+            decision.note(f"It counts against moving that {reason}.")
     if tried := len(solution.right):
         right = int(solution.right.sum())
         sentence = (

@@ -169,3 +169,12 @@ def test_a_review_that_cannot_be_read_is_kept(run):
     kept = shutil.copy(run.labels, run.out.parent / "copy")
     run_adaptation(replace(run, labels=None))
     assert (run.out / "review-1.csv").read_bytes() == kept.read_bytes()
+
+
+def test_uneven_classes_lead_the_terminal_and_the_report(run, adapt_run, capsys):
+    folder, numbers = run.out.parent, np.repeat([0, 1], [57, 3])
+    np.savez(folder / "target.npz", features=6 * np.eye(8)[numbers], labels=np.array(CLASSES)[numbers])
+    adapt_run("--out", run.out, images=False)
+    assert capsys.readouterr().out.startswith("Uneven classes: always naming cat would score 95.0%")
+    page = (run.out / "report.html").read_text()
+    assert page.index("Precision after") < page.index("Measured accuracy")
