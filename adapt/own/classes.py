@@ -5,6 +5,7 @@ import csv
 import json
 import re
 from collections.abc import Mapping, Sequence
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -54,16 +55,47 @@ def _read(path: Path, outputs: int) -> list[str]:
         raise UserError(
             f"{path} must be UTF-8 text with a class on each line, or a JSON list of them."
         ) from error
-    lines = [line for line in (line.strip(" \t\u00a0,;\x1a") for line in text.splitlines()) if line]
+    lines = [line for line in (line.strip(" \u00a0\x1a") for line in text.splitlines()) if line.strip("\t,;")]
+    if len(lines) == 1 or path.suffix.lower() in (".csv", ".tsv"):
+        return _from_table(lines, outputs)
+    lines = [line.strip('\t,;"') for line in lines]
     if len(lines) == outputs + 1 and _HEADERS.intersection(re.findall(r"\w+", lines[0].lower())):
         lines = lines[1:]
     for pattern in (_NUMBER_FIRST, _NUMBER_LAST):
-        numbered = {int(match["number"]): match["name"] for match in map(pattern.fullmatch, lines) if match}
-        is_complete = sorted(numbered) in ([*range(len(lines))], [*range(1, len(lines) + 1)])
-        if is_complete and len(set(numbered.values())) == len(lines):  # `grade 1` and `grade 2` stay whole.
-            lines = [numbered[number] for number in sorted(numbered)]
-            break
-    return [next(csv.reader([line]))[0].strip() if line[0] == line[-1] == '"' else line for line in lines]
+        matches = [match for match in map(pattern.fullmatch, lines) if match]
+        names = _by_number([match["name"] for match in matches], [match["number"] for match in matches])
+        if len(set(names)) == len(lines):  # `grade 1` and `grade 2` stay whole.
+            return names
+    return lines
+
+
+def _from_table(lines: list[str], outputs: int) -> list[str]:
+    """One row of names, or a column of them. Another column may number them."""
+    delimiter = max(",;\t|", key="".join(lines[:1]).count)
+    rows = [
+        [cell.strip() for cell in row]
+        for row in csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+    ]
+    if len(rows) <= 1:
+        return [cell for row in rows for cell in row if cell]
+    header = [cell.lower() for cell in rows.pop(0)] if len(rows) == outputs + 1 else []
+    columns = [list(column) for column in zip_longest(*rows, fillvalue="")]
+    numbers = next((column for column in columns if _by_number(column, column)), None)
+    others = [n for n, column in enumerate(columns) if column is not numbers] or [0]
+    names = columns[min(others, key=lambda n: _HEADERS.isdisjoint(header[n : n + 1]))]
+    return [
+        name for name in (_by_number(names, numbers) if numbers and numbers is not names else names) if name
+    ]
+
+
+def _by_number(names: list[str], numbers: list[str]) -> list[str]:
+    """`names` in the order of `numbers`, or none unless those count from 0 or from 1."""
+    named = {
+        number.removesuffix(".0").lstrip("0") or "0": name
+        for number, name in zip(numbers, names, strict=True)
+    }
+    order = [str(number + ("0" not in named)) for number in range(len(names))]
+    return [named[number] for number in order] if set(order) == named.keys() else []
 
 
 def _in_order(value: Any) -> list[str]:

@@ -16,6 +16,7 @@ from adapt.settings import Settings
 from shared.data.domain import UNLABELLED, Domain
 from shared.data.images import Skipped, read_ahead, read_image
 from shared.data.labels.list_formats import read_rows
+from shared.data.labels.spellings import tidy
 from shared.data.names import name_key
 from shared.errors import UserError
 from shared.reports.spreadsheets import as_text
@@ -87,7 +88,8 @@ def read_predictions(path: Path, target: Domain) -> Domain:
 
 def spelled_as_outputs(predictions: Domain, classes: list[str]) -> Domain:
     """A prediction is a class, or else the number of an output."""
-    predictions = predictions.spelled_like(classes)
+    labels = [name if name in classes else tidy([name], classes)[0] for name in predictions.labels]
+    predictions = replace(predictions, labels=labels).spelled_like(classes)
     numbers = {str(number): name for number, name in enumerate(classes)}
     if strange := sorted(set(predictions.classes) - set(classes)):
         if set(predictions.classes) <= numbers.keys():

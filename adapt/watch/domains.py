@@ -91,7 +91,8 @@ def _score(distances: Sequence[Tensor]) -> Tensor:
 
 
 def _limit(scores: Tensor) -> Tensor:
-    """Half way between the quantile, which a few odd rows move far, and what the bulk of `scores` implies."""
-    middle, spread = middle_and_spread(scores)
-    limit = (scores.quantile(1 - OUTSIDE).minimum(middle + 3.5 * spread) + middle + 2 * spread) / 2
-    return torch.stack([limit + spread * 20 / len(scores), spread])  # Few rows say little of their tail.
+    """The quantile, which a few odd rows move far, drawn towards what the bulk of `scores` implies."""
+    (middle, spread), count = middle_and_spread(scores), len(scores)
+    quantile = scores.quantile(1 - OUTSIDE).minimum(middle + 4 * spread)
+    limit = (middle + 2 * spread).lerp(quantile, count / (count + 150))
+    return torch.stack([limit + spread * 8 / count, spread])  # Few rows say little of their tail.

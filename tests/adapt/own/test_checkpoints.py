@@ -8,12 +8,16 @@ import numpy as np
 import pytest
 import timm
 import torch
+from PIL import Image
 from safetensors.torch import save_file
+from skimage import data
 
 from adapt.own.classes import read_classes
 from adapt.own.reading import read_own_model
+from adapt.runs.encoder import load_backbone
 from adapt.settings import Settings
 from shared.errors import UserError
+from shared.runs.tensors import save_tensors
 
 CLASSES = ["zero", "one", "two"]
 
@@ -130,6 +134,8 @@ def test_what_is_refused_is_named(state, load):
         ("a.txt", "2: two\n0: zero\n1: one"),
         ("a.txt", "1. zero\n2. one\n3. two"),
         ("a.csv", 'name,index\n"zero",0\none,1\ntwo,2'),
+        ("a.csv", '"id";"checked";"class"\n"2.0";"no";"two"\n"0.0";"no";"zero"\n"1.0";"no";"one"'),
+        ("a.txt", "zero, one, two"),
         ("a.json", '{"one": 1, "two": 2, "zero": 0}'),
         ("a.json", '{"id2label": {"0": "zero", "2": "two", "1": "one"}}'),
     ],
@@ -157,3 +163,15 @@ def test_the_kits_numbered_classes(kit):
     path = kit / "cases/answers/classes_numbered.txt"
     names = read_classes(path, len(path.read_text().split()) // 2, "It")
     assert set(names) <= {folder.name for folder in (kit / "office31/amazon/images").iterdir()}
+
+
+def test_a_backbone_as_format_3_stored_it_keeps_its_preprocessing(tmp_path):
+    config = {"input_size": [3, 48, 48], "mean": [0.4, 0.5, 0.6], "std": [0.2] * 3, "crop_pct": 0.9}
+    config |= {"crop_mode": "center", "interpolation": "bicubic"}
+    model, image = timm.create_model("test_resnet", num_classes=0).eval(), Image.fromarray(data.coffee())
+    design = {"architecture": "test_resnet", "arguments": {}, "preprocessing": config}
+    header = {"name": "test_resnet", "size": 48, "design": design}
+    save_tensors(tmp_path / "backbone", model.state_dict(prefix="model."), header)
+    backbone = load_backbone(tmp_path / "backbone")
+    found = backbone(torch.tensor(backbone.framing(image)).permute(2, 0, 1)[None] / 255)
+    torch.testing.assert_close(found, model(timm.data.create_transform(**config)(image)[None]))
