@@ -11,12 +11,16 @@ import torch
 from PIL import Image
 
 from adapt import AdaptedModel, Settings, export_run, run_adaptation
+from adapt.runs.outputs import REPORT
 from evals.deployment.models import MODELS, own_predictions, trained
 from evals.deployment.options import Agreement
 from evals.deployment.samples import listed, shuffled
 from shared import seeds
 from shared.data.domain import Domain
 from shared.data.inputs import read_domain
+from shared.messages import log
+
+EXPORT_IMAGES = 200
 
 
 def agreement(options: Agreement) -> pd.DataFrame:
@@ -36,14 +40,20 @@ def agreement(options: Agreement) -> pd.DataFrame:
                 pair = trained(
                     MODELS[name](len(classes), options.image_size), old, [*map(classes.index, source.labels)]
                 )
-            model = run_adaptation(Settings(model=pair, classes=classes, target=items, out=out))
+            model = _finished(Settings(model=pair, classes=classes, target=items, out=out), out)
             found = model.predict(model.extract(target), adapted=False).prediction
             row["source only"] = 100 * np.mean(found == np.array(classes)[own_predictions(pair, new)])
         else:
             sources = (listed(source, options.out / "source.csv"),)
-            model = run_adaptation(Settings(source=sources, target=items, image_size=112, out=out))
-        rows[name] = row | _of_export(model, target, new, out.with_suffix(".onnx"))
+            model = _finished(Settings(source=sources, target=items, image_size=112, out=out), out)
+        rows[name] = row | _of_export(model, target, new[:EXPORT_IMAGES], out.with_suffix(".onnx"))
+        log.info(f"{name}: {pd.Series(rows[name]).round(1).to_dict()}")
     return pd.DataFrame(rows).T
+
+
+def _finished(settings: Settings, out: Path) -> AdaptedModel:
+    """An interrupted measurement goes on with the runs that it has made."""
+    return AdaptedModel(out) if (out / REPORT).exists() else run_adaptation(settings)
 
 
 def runtimes(path: Path) -> dict[str, Callable[[np.ndarray], Any]]:
@@ -66,8 +76,9 @@ def runtimes(path: Path) -> dict[str, Callable[[np.ndarray], Any]]:
 def _of_export(
     model: AdaptedModel, target: Domain, images: list[Image.Image], path: Path
 ) -> dict[str, float]:
-    export_run(model.run.folder, path)
-    expected = model.predict(model.extract(target)).prediction
+    if not path.exists():
+        export_run(model.run.folder, path)
+    expected = model.predict(model.extract(target)).prediction[: len(images)]
     found = {
         name: np.concatenate([run(np.asarray(image)[None])[0] for image in images])
         for name, run in runtimes(path).items()

@@ -19,7 +19,7 @@ class Agreement:
     models: tuple[str, ...] = ()
     """Only the models whose names contain one of these."""
     out: Path = Path("runs/agreement")
-    """The folder for the runs and exports."""
+    """The folder for the runs and exports. Those that are there already are measured again."""
 
 
 @dataclass(frozen=True)
