@@ -48,6 +48,8 @@ def apply_run(settings: ApplySettings) -> tuple[pd.DataFrame, dict[str, Any]]:
     _, scores = model.scored(domain, after)
     if "own_model" in scores and "accuracy" not in scores:  # Its note is about scores.
         del scores["notes"][0]
+    if not domain.classes and batches[1:]:  # The batches' names are not meant as classes.
+        scores["notes"].clear()
     scores["batches"] = [
         batch_report(*pair, model.adapter, model.watch) for pair in zip(batches, outcomes, strict=True)
     ]

@@ -16,6 +16,7 @@ from adapt.own.classes import read_classes
 from adapt.own.reading import read_own_model
 from adapt.runs.encoder import load_backbone
 from adapt.settings import Settings
+from shared.data.features.extraction import Extractor
 from shared.errors import UserError
 from shared.runs.tensors import save_tensors
 
@@ -175,3 +176,10 @@ def test_a_backbone_as_format_3_stored_it_keeps_its_preprocessing(tmp_path):
     backbone = load_backbone(tmp_path / "backbone")
     found = backbone(torch.tensor(backbone.framing(image)).permute(2, 0, 1)[None] / 255)
     torch.testing.assert_close(found, model(timm.data.create_transform(**config)(image)[None]))
+
+
+def test_a_graph_as_format_4_stored_it_keeps_its_features():
+    folder = pathlib.Path(__file__).parents[2] / "fixtures/own-graph-4"
+    extractor = Extractor(load_backbone(folder / "backbone.safetensors"), torch.device("cpu"), "float32")
+    found = np.hstack(extractor.describe([Image.fromarray(data.astronaut())]))[0]
+    np.testing.assert_allclose(found, np.loadtxt(folder / "expected.txt"), atol=2e-3)
