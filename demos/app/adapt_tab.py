@@ -19,8 +19,9 @@ from adapt.runs.features import OnProgress
 from adapt.runs.fitting import EARLIER
 from adapt.runs.model import PREDICTIONS, REPORT_DATA, AdaptedModel
 from adapt.runs.pipeline import run_adaptation
+from adapt.runs.problem import read_problem
 from adapt.settings import Settings
-from demos.app.controls import AT_ONCE, LATEST, ONE_AT_A_TIME, follow, on_request
+from demos.app.controls import LATEST, ONE_AT_A_TIME, follow, on_request
 from demos.app.uploads import read_upload, upload_box
 from demos.app.views import friendly, placeholder, problem, render
 from shared.data.datasets.digits import digits_root
@@ -48,13 +49,20 @@ class Adaptations:
         """Open a run. The result is its summary, which parts of the tab apply to it, and its review queue."""
         try:
             model = self._opened(name, progress)
-            unknown = _pictured(model, PREDICTIONS, unknown=True)
+            moved = _moved_pictures(model)
+            unknown = [] if moved else _pictured(model, PREDICTIONS, unknown=True)
             results = model.results
             *sources, target = (Path(domain).name for domain in (*results["source"], results["target"]))
             summary = render(
-                "adapt", "summary", sources=sources, target=target, results=results, unknown=unknown
+                "adapt",
+                "summary",
+                sources=sources,
+                target=target,
+                results=results,
+                unknown=unknown,
+                moved=moved,
             )
-            queue = _pictured(model, REVIEW) if model.adapter.learns_from_labels else []
+            queue = _pictured(model, REVIEW) if model.adapter.learns_from_labels and not moved else []
         except (UserError, OSError) as error:
             hidden = gr.update(visible=False)
             return problem(error), hidden, gr.skip(), gr.skip(), hidden, *[gr.skip()] * (3 * QUEUE)
@@ -81,6 +89,8 @@ class Adaptations:
     def refit(self, name: str, *labels: str | None) -> str:
         """Fit a copy of the run with the visitor's labels, and compare. The run itself stays as it is."""
         model = self._opened(name)
+        if moved := _moved_pictures(model):
+            raise UserError(moved)
         meant = [class_named((label or "").strip(), model.classes) for label in labels]
         answers = [(row["item"], label) for row, label in zip(_pictured(model, REVIEW), meant, strict=False)]
         if model.local is None or not any(label for _, label in answers):
@@ -91,8 +101,16 @@ class Adaptations:
             write_csv(file, pd.DataFrame(answers, columns=["item", "label"]))
             new = run_adaptation(replace(model.local.settings, out=out, labels=file, device=self.device))
             both = _table(model, PREDICTIONS).merge(_table(new, PREDICTIONS), on="item")
-            changed = int((both.prediction_x != both.prediction_y).sum())
-            return render("adapt", "refitted", old=model.results, new=new.results, changed=changed)
+            changed = both[both.prediction_x != both.prediction_y]
+            target = read_problem(model.local.settings).target
+            files = dict(zip(map(as_text, target.items), target.files or (), strict=True))
+            shown = [
+                row | {"image": thumbnail(files[row["item"]])}
+                for row in changed.head(2 * QUEUE).to_dict("records")
+            ]
+            return render(
+                "adapt", "refitted", old=model.results, new=new.results, changed=len(changed), shown=shown
+            )
 
     def target_digit(self, name: str) -> Image.Image:
         """A random image of a digits run's target domain."""
@@ -105,6 +123,8 @@ class Adaptations:
             self.models[name] = run_adaptation(self.digits, progress)
         elif name not in self.models:
             self.models[name] = AdaptedModel(self.runs[name].folder, self.device)
+        if not (folder := self.models[name].run.folder).is_dir():
+            raise UserError(f"{folder} has moved since it was opened. Move it back, or start the demo again.")
         return self.models[name]
 
     def _draw(self, name: str, t: float) -> str:
@@ -116,6 +136,18 @@ class Adaptations:
 def _table(model: AdaptedModel, name: str) -> pd.DataFrame:
     text = {"item": str, "prediction": str}
     return pd.read_csv(model.run.folder / name, dtype=text, keep_default_na=False, encoding="utf-8-sig")
+
+
+def _moved_pictures(model: AdaptedModel) -> str | None:
+    """What to say if the run's images are no longer where it found them."""
+    gone = [
+        Path(file)
+        for file in (model.local.pictures if model.local else {}).values()
+        if not Path(file).is_file()
+    ]
+    return (
+        f"The run's images have moved: {gone[0]} is missing. Move them back to label them." if gone else None
+    )
 
 
 def _pictured(model: AdaptedModel, name: str, unknown: bool = False) -> list[dict[str, Any]]:
@@ -163,10 +195,12 @@ def build(runs: dict[str, Run], digits_folder: Path, device: str) -> None:
         again = gr.Button("Fit again with these labels")
         outcome = gr.HTML(render("adapt", "not_refitted"), elem_id="adapt-refit")
 
-    digits.click(lambda: DIGITS, None, run, **AT_ONCE)
+    presses = gr.State(0)  # so that a second press tries again, though the chosen run stays the same
+    digits.click(lambda count: (DIGITS, count + 1), presses, [run, presses], show_progress="hidden")
     parts = [summary, details, trial, another, review, *slots]
-    run.change(tab.show, run, parts, **LATEST | {"show_progress": "full", "show_progress_on": summary})
-    follow(features, tab.features, [run, t])
-    follow(explanation, tab.explain, [run, upload])
+    options = LATEST | {"show_progress": "full", "show_progress_on": summary}
+    gr.on([run.change, presses.change], tab.show, run, parts, **options)
+    follow(features, tab.features, [run, t], presses.change)
+    follow(explanation, tab.explain, [run, upload], presses.change)
     on_request(outcome, tab.refit, [run, *slots[2::3]], again)
     another.click(tab.target_digit, run, upload, **ONE_AT_A_TIME)

@@ -26,6 +26,7 @@ class Example:
 EXAMPLES = (
     Example("chelsea", "cat2dog", "Stefan van der Walt, CC0"),
     Example("tabby", "cat2dog", "Skitterphoto, CC0"),
+    Example("horse", "horse2zebra", "Eatcha, CC BY-SA 4.0"),
     Example("retriever", "dog2wild", "Snapwire, CC0"),
     Example("raccoon", "wild2dog", "public-domain-image.com, public domain"),
 )

@@ -99,6 +99,22 @@ def test_the_digits_example_gains_and_learns_from_a_label(page):
     page.get_by_role("option", name="no class").click()
     press(page, "Fit again with these labels")
     expect(page.locator("#adapt-refit")).to_contain_text("predictions changed by your labels")
+    changed = int(page.locator("#adapt-refit b").first.inner_text())
+    expect(page.get_by_role("region", name="Changed by your labels").locator("img")).to_have_count(
+        min(changed, 24)
+    )
     choose(page, "Or open a run", "unlabelled")
     expect(summary).to_contain_text("no labels")
     expect(page.locator("#adapt-review")).to_be_hidden()
+
+
+def test_moved_images_and_a_moved_run_are_named(page, home):
+    open_tab(page, "Adapt")
+    (home / "ink").rename(home / "elsewhere")
+    choose(page, "Or open a run", "two-digits")
+    expect(page.locator("#adapt-summary [role=alert]")).to_contain_text("images have moved")
+    (home / "elsewhere").rename(home / "ink")
+    (home / "runs" / "two-digits").rename(home / "elsewhere")
+    slide(page, "Time t", 0.6)
+    expect(page.locator("#adapt-features [role=alert]")).to_contain_text("has moved since it was opened")
+    (home / "elsewhere").rename(home / "runs" / "two-digits")

@@ -8,6 +8,7 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.demos.browsing import (
+    PATIENCE,
     choose,
     open_tab,
     press,
@@ -56,3 +57,16 @@ def test_a_failed_download_is_named_and_the_page_goes_on(page, hub):
     expect(alert).to_have_count(0)
     press(page, "Generate")
     expect(page.get_by_alt_text("Seed 3")).to_be_visible()
+
+
+def test_the_digits_example_is_tried_again(page, hub):
+    open_tab(page, "Adapt")
+    for _try in range(2):
+        asked = len(hub.asked)
+        press(page, "Run the digits example")
+        for _ in range(PATIENCE // 200):
+            if len(hub.asked) == asked:
+                page.wait_for_timeout(200)
+        assert len(hub.asked) > asked
+        expect(page.locator("#adapt-summary [role=alert]")).to_contain_text("connection")
+        expect(page.locator(".pending")).to_have_count(0)
