@@ -26,7 +26,7 @@ _PRESENT = 0.6
 _WORTH_A_LOOK = 0.5
 _LAYOUT = 0.38
 """A correlation. Faces have 0.5 and more, and a patch of their fur 0.3."""
-_MARGIN = 1.3
+_MARGIN = 1.2
 """The best fit is framed like the training images, which cut off the ears. A view is this much wider."""
 _SCANS = ((16, False), (16, True), (32, False))
 """Tokens along the photo's shorter side, and whether it is turned upside down, where tokens tell little."""
@@ -86,7 +86,7 @@ class Finder:
                 for pose in self._scan(photo, grid, inverted, most):
                     if not any(match >= _CERTAIN and view.pose.overlaps(pose) for match, view in found):
                         view = self._refined(photo, pose)
-                        rim = len(view.tokens) // 8  # the margin
+                        rim = len(view.tokens) // 16  # the margin
                         if match := self._match(view.tokens[rim : -rim or None, rim : -rim or None]):
                             yield match, view
 
