@@ -1,6 +1,5 @@
 """The adaptation benchmarks, and any tree of domains or folder of ``.npz`` files like them."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
@@ -49,12 +48,6 @@ def benchmark_name(name: str) -> str:
 def is_tree(name: str) -> bool:
     """Whether ``name`` means a folder of domains. A benchmark's name always means the benchmark."""
     return Path(name).is_dir() and name_key(name.replace("-", "")) not in map(name_key, BENCHMARKS)
-
-
-def require_a_dataset_in(data_root: Path | None, names: Iterable[str]) -> None:
-    """Refuse a ``data_root`` that none of the datasets ``names`` is looked for in."""
-    if data_root is not None and all(is_tree(name) or benchmark_name(name) == "digits" for name in names):
-        raise UserError(f"`data_root` says where a named dataset lies, and none is read from {data_root}.")
 
 
 def open_dataset(name: str | Path, data_root: Path | None = None) -> Dataset:

@@ -1,6 +1,6 @@
 """From a file's bytes to 8-bit sRGB, within a memory budget."""
 
-VERSION = 2
+VERSION = 3
 """Part of every cache key. Raise it whenever some file comes to give other pixels."""
 
 
