@@ -84,7 +84,7 @@ class Translations:
         @cache
         def solve(stage: str, steps: int) -> Timed:
             translator, started = self.open(name, stage), time.perf_counter()
-            taken = None if translator.model.distilled else steps
+            taken = steps if stage in _stepped(run) else None
             translation = translator(photo, taken, box=parse_box(box or ""), **options)
             return Timed(_STAGES.get(stage, stage), translation, time.perf_counter() - started)
 
@@ -92,7 +92,7 @@ class Translations:
             result = solve(stage, steps)
         except NoSubject:
             return render("translate", "unfound", name=_domains(run)[reverse], **shown)
-        frames, flows = result.translation.frames, flow_stages(run, distilled=False)
+        frames, flows = result.translation.frames, _stepped(run)
         beside = []
         if _BESIDE in extras and flows:
             beside = [solve(stage, 1), solve(stage if stage in flows else flows[-1], _MANY_STEPS)]
@@ -213,11 +213,11 @@ def _stage_controls(
     """The options that `stage` has, with the visitor's choices kept where they still apply."""
     (source, target), has_a_path = _domains(run), _has_a_path(run, stage)
     directions = [(f"{source} → {target}", "forward"), (f"{target} → {source}", "reverse")]
-    offered = [_BESIDE] * bool(flow_stages(run, distilled=False)) + [_ANIMATE] * has_a_path
+    offered = [_BESIDE] * bool(_stepped(run)) + [_ANIMATE] * has_a_path
     offered += [_ALL] * (Record.of(run).space == "tokens")
     kept = [extra for extra in extras if extra in offered]
     return (
-        steps_slider(steps, visible=stage in flow_stages(run, distilled=False)),
+        steps_slider(steps, visible=stage in _stepped(run)),
         gr.Radio(
             directions, value=direction if has_a_path else "forward", label="Direction", visible=has_a_path
         ),
@@ -228,6 +228,11 @@ def _stage_controls(
 def _has_a_path(run: Run, stage: str) -> bool:
     """Whether it can run backwards and show the states on the way."""
     return stage != "distill" or kind_of(run).drawing.two_way
+
+
+def _stepped(run: Run) -> list[str]:
+    """The stages that are meant for any number of steps."""
+    return flow_stages(run, distilled=False) if Record.of(run).sample_steps > 1 else []
 
 
 def _domains(run: Run) -> tuple[str, str]:

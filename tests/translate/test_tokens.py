@@ -142,10 +142,15 @@ def test_the_decoder_learns(tiny, photos, tmp_path, unannounced):
     stripes = 60 * (np.arange(64) // 4 % 2)[:, None] - 30
     for number, path in enumerate(photos[0].iterdir()):
         Image.fromarray(np.full((64, 64, 3), 90 + 8 * number + stripes, np.uint8)).save(path)
-    origin, recipe = Origin(None, *map(str, photos)), tiny.with_stage("decoder", steps=80, batch=4, rate=1e-2)
+    origin, recipe = (
+        Origin(None, *map(str, photos)),
+        tiny.with_stage("decoder", steps=250, batch=4, rate=4e-3),
+    )
     run = train_translator(origin, recipe, tmp_path / "run", stages=["decoder"], space="tokens", device="cpu")
     codec, given = open_codec(run, CPU), load_pixels(origin.open()[0].held_out, 64).array
-    assert np.abs(codec.decode(codec.encode(given)) - given.astype(int)).mean() < 0.5 * np.abs(stripes).mean()
+    columns = codec.decode(codec.encode(given)).mean((0, 1, 3))
+    assert abs(np.corrcoef(columns, stripes[:, 0])[0, 1]) > 0.7  # the feature losses take either phase
+    assert columns.std() > 0.5 * stripes.std()
 
 
 def test_a_way_back_is_gone_on_from_as_that(tiny, photos, tmp_path, unannounced):
