@@ -3,6 +3,7 @@
 import io
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import lru_cache
 
 import numpy as np
 from PIL import Image, ImageCms
@@ -65,6 +66,7 @@ class Stored:
         return replace(self, colours=colours[..., :1] if stays_grey else colours)
 
 
+@lru_cache(16)
 def _from_srgb(profile: object) -> ImageCms.ImageCmsTransform | None:
     if isinstance(profile, bytes):
         with suppress(ImageCms.PyCMSError):  # damaged, for other channels, or one that goes one way only
