@@ -57,7 +57,7 @@ def _finished(settings: Settings, out: Path) -> AdaptedModel:
 
 
 def runtimes(path: Path) -> dict[str, Callable[[np.ndarray], Any]]:
-    """Each takes a batch and gives `probabilities` and `unknown`. OpenVINO's default may be bfloat16."""
+    """Each takes a batch and gives `probabilities` and `unknown`. OpenVINO keeps its default precision."""
     sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]  # It would report the import.
     import onnxruntime
     import openvino
@@ -65,11 +65,10 @@ def runtimes(path: Path) -> dict[str, Callable[[np.ndarray], Any]]:
     onnxruntime.disable_telemetry_events()
     options, threads = onnxruntime.SessionOptions(), {"INFERENCE_NUM_THREADS": torch.get_num_threads()}
     options.intra_op_num_threads = torch.get_num_threads()
-    session, core = onnxruntime.InferenceSession(path, options), openvino.Core()
+    session = onnxruntime.InferenceSession(path, options)
     return {
         "onnxruntime": lambda images: session.run(None, {"images": images}),
-        "OpenVINO float32": core.compile_model(path, "CPU", threads | {"INFERENCE_PRECISION_HINT": "f32"}),
-        "OpenVINO default": core.compile_model(path, "CPU", threads),
+        "OpenVINO": openvino.Core().compile_model(path, "CPU", threads),
     }
 
 
@@ -84,6 +83,4 @@ def _of_export(
         for name, run in runtimes(path).items()
     }
     row = {name: 100 * np.mean(expected == np.array(model.classes)[p.argmax(1)]) for name, p in found.items()}
-    return row | {
-        "largest gap in float32": 100 * np.abs(found["onnxruntime"] - found["OpenVINO float32"]).max()
-    }
+    return row | {"largest gap": 100 * np.abs(found["onnxruntime"] - found["OpenVINO"]).max()}

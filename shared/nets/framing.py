@@ -103,8 +103,8 @@ class Framing:
                 self._weights(at, windows[axis], outputs, scaled[axis]) for at in (pixels, reach)
             )
             weights = weights / whole.sum(1, keepdim=True).clamp_min(1e-6)
-            x = x - self.fill
-            x = (x @ weights.T if axis else weights @ x) + self.fill
+            weights, x = weights[None, None], x - self.fill  # OpenVINO would add those axes in bfloat16.
+            x = (x @ weights.mT if axis else weights @ x) + self.fill
             if self.eight_bits and not (axis and self.interpolation.startswith("opencv")):
                 x = (x + 0.5001).floor().clamp(0, 255)  # Halves go up, whatever the sum's rounding error.
         return x[:, {"rgb": [0, 1, 2], "bgr": [2, 1, 0], "grey": [0, 0, 0]}[self.channels]]

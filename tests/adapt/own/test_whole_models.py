@@ -108,10 +108,15 @@ def test_the_export_answers_as_the_run_in_onnxruntime_and_openvino(mine, run, tm
     sessions = runtimes(tmp_path / "model.onnx")
     for domain in (target.take(range(0, 120, 6)), read_domain(home / "old/5", ()), read_domain(tmp_path, ())):
         expected = run.predict(run.extract(domain))
-        for name in ("onnxruntime", "OpenVINO float32"):
-            found = [sessions[name](np.asarray(image)[None]) for image in opened(domain)]
-            assert [run.classes[outputs[0].argmax()] for outputs in found] == expected.prediction.tolist()
-            np.testing.assert_allclose([outputs[1][0] for outputs in found], expected.unknown, atol=0.03)
+        ours, openvinos = (
+            [run_it(np.asarray(i)[None]) for i in opened(domain)] for run_it in sessions.values()
+        )
+        assert [run.classes[outputs[0].argmax()] for outputs in ours] == expected.prediction.tolist()
+        np.testing.assert_allclose([outputs[1][0] for outputs in ours], expected.unknown, atol=0.03)
+        for output in (0, 1):  # With its default settings, also on a processor that has bfloat16.
+            np.testing.assert_allclose(
+                *([o[output] for o in found] for found in (ours, openvinos)), atol=3e-3
+            )
 
 
 def test_a_large_export_of_prepared_tensors_has_its_weights_beside_it(mine, run, tmp_path, monkeypatch):
@@ -210,6 +215,9 @@ def test_models_of_each_kind_agree_with_their_owners_predictions(name):
         if name in MODELS
         else (nn.Sequential(*body(), nn.Flatten(), nn.Linear(72, 10)), TRANSFORM)
     )
+    if name in ("efficientnet_b0", "convnext_tiny"):  # A stage's further blocks only take time to convert.
+        for stage in (stage for stage in pair[0].features if hasattr(stage[0], "block")):
+            del stage[2 if len(stage) == 2 else 1 :]
     model, transform = trained(pair, images := opened(digits), [*map(digits.classes.index, digits.labels)])
     with quietly():
         own = read_own_model(
