@@ -10,7 +10,8 @@ from onnx import helper
 from torch import Tensor, nn
 
 from adapt.own.graph import Graph
-from adapt.own.model import GraphModule, OwnBackbone, linear_head
+from adapt.own.graph_module import GraphModule
+from adapt.own.model import OwnBackbone, linear_head
 from adapt.own.preprocessing import Preprocessing
 from shared.errors import UserError
 from shared.messages import log

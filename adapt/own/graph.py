@@ -41,6 +41,16 @@ class Graph:
         _drop_traces(model)
         return cls(onnx.load_from_string(model.SerializeToString()), weights)  # Only a copy frees memory.
 
+    @classmethod
+    def from_tensors(cls, tensors: dict[str, torch.Tensor]) -> Self:
+        arrays = {name: tensor.numpy() for name, tensor in tensors.items()}
+        return cls(onnx.load_from_string(arrays.pop("graph").tobytes()), arrays)
+
+    def as_tensors(self) -> dict[str, torch.Tensor]:
+        """The bytes of the weights and of the structure, as a run stores them."""
+        arrays = self.weights | {"graph": np.frombuffer(self.model.SerializeToString(), np.uint8)}
+        return {name: torch.tensor(array) for name, array in arrays.items()}
+
     def copy_of_model(self) -> onnx.ModelProto:
         return onnx.load_from_string(self.model.SerializeToString())
 

@@ -3,70 +3,19 @@
 import copy
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
-from functools import cached_property
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
-import numpy as np
-import onnx
 import torch
 from torch import Tensor, nn
 
-from adapt.own.graph import Graph
 from adapt.own.preprocessing import Preprocessing, Recipe
-from shared.devices import chosen_device
 from shared.errors import UserError
 from shared.nets.backbones import Backbone
 from shared.nets.taps import middle_norm, sketch
 
-PLACEHOLDER = "straightflow::OwnModel"
-"""The node that stands for a `GraphModule` in an export, until its graph is put in."""
-
-
-class GraphModule(nn.Module):
-    """A graph from images (B, channels, height, width) to their features, followed by the inner ones.
-
-    The graph itself may want channels last, another type or a fixed batch.
-    """
-
-    def __init__(self, graph: Graph) -> None:
-        super().__init__()
-        self.graph, self.input = graph, graph.model.graph.input[0]
-        kind = onnx.helper.tensor_dtype_to_np_dtype(self.input.type.tensor_type.elem_type)
-        self.dtype = torch.from_numpy(np.empty(0, kind)).dtype
-        self.batch, *shape = (max(0, side.dim_value) for side in self.input.type.tensor_type.shape.dim)
-        self.channels_last = shape[0] not in (1, 3) and shape[2] in (1, 3)
-        self.channels, *sides = [shape[2], *shape[:2]] if self.channels_last else shape
-        self.channels, self.size = self.channels or 3, tuple(sides) if all(sides) else None
-
-    @cached_property
-    def session(self) -> Any:
-        return self.graph.session(chosen_device())
-
-    def forward(self, x: Tensor) -> Tensor:
-        if torch.compiler.is_exporting():
-            shape = (x.shape[0], self.graph.model.graph.output[0].type.tensor_type.shape.dim[1].dim_value)
-            return torch.onnx.ops.symbolic(
-                PLACEHOLDER, [self._converted(x)], dtype=torch.float32, shape=shape
-            )
-        try:
-            parts = [self.session.run(None, {self.input.name: part})[0] for part in self.batches(x)]
-        except Exception as error:  # onnxruntime's errors share no other base class.
-            raise RuntimeError(str(error)) from error
-        return torch.from_numpy(np.concatenate(parts)[: len(x)]).to(x.device)
-
-    def batches(self, x: Tensor) -> list[np.ndarray]:
-        """`x` as the graph takes it. A last batch that is too short is filled with repeats."""
-        images, batch = self._converted(x).cpu().numpy(), self.batch or len(x)
-        images = np.resize(images, (len(x) + -len(x) % batch, *images.shape[1:]))
-        return np.split(images, len(images) // batch)
-
-    def _converted(self, x: Tensor) -> Tensor:
-        x = x[:, : self.channels].permute(0, 2, 3, 1) if self.channels_last else x[:, : self.channels]
-        return (x if self.dtype.is_floating_point else x.round()).to(self.dtype)
-
-    def __deepcopy__(self, memo: object) -> Self:
-        return self
+if TYPE_CHECKING:  # Importing onnx takes half a second, which only a graph should cost.
+    from adapt.own.graph import Graph
 
 
 class OwnBackbone(Backbone):
@@ -96,8 +45,10 @@ class OwnBackbone(Backbone):
         else:  # Formats 2 and 3 have it in timm's terms.
             preprocessing = Recipe().with_timm(header["design"]["preprocessing"]).preprocessing
         if "graph" in tensors:
-            arrays = {name: tensor.numpy() for name, tensor in tensors.items()}
-            graph = Graph(onnx.load_from_string(arrays.pop("graph").tobytes()), arrays)
+            from adapt.own.graph import Graph
+            from adapt.own.graph_module import GraphModule
+
+            graph = Graph.from_tensors(tensors)
             return cls(header["name"], GraphModule(graph), preprocessing, header["design"])
         backbone = cls.of_timm(header["design"], preprocessing)
         backbone.load_state_dict(tensors)
@@ -106,19 +57,15 @@ class OwnBackbone(Backbone):
     def stored(self) -> tuple[dict[str, Tensor], dict[str, Any]]:
         """Its tensors, and a header for them."""
         header = {"design": self.design, "preprocessing": asdict(self.preprocessing)}
-        if self.graph is None:
-            return self.state_dict(), header
-        arrays = self.graph.weights | {"graph": np.frombuffer(self.graph.model.SerializeToString(), np.uint8)}
-        return {name: torch.tensor(array) for name, array in arrays.items()}, header
+        return self.graph.as_tensors() if self.graph else self.state_dict(), header
 
     @property
-    def graph(self) -> Graph | None:
-        return self.model.graph if isinstance(self.model, GraphModule) else None
+    def graph(self) -> "Graph | None":
+        return None if "architecture" in self.design else self.model.graph
 
     def forward(self, images: Tensor) -> Tensor:
-        return self.model(self.normalise(images)[:, : self.channels]).flatten(1)[
-            :, : self.design.get("width")
-        ]
+        features = self.model(self.normalise(images)[:, : self.channels]).flatten(1)
+        return features[:, : self.design.get("width")]
 
     def with_inner(self, images: Tensor) -> tuple[Tensor, Tensor]:
         if self.graph is None:

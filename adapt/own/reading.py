@@ -4,14 +4,13 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import islice
-from pathlib import Path, PureWindowsPath
+from pathlib import Path
 
 from PIL import Image
 
 from adapt.own.classes import read_classes
 from adapt.own.model import OwnModel
 from adapt.own.timm_models import from_timm
-from adapt.own.whole_models import built, from_module, from_onnx
 from adapt.settings import Settings
 from shared.data.domain import UNLABELLED, Domain
 from shared.data.images import Skipped, read_ahead, read_image
@@ -26,16 +25,12 @@ _PREDICTION_COLUMNS = ("prediction", "predicted", "pred", "predictedclass", "pre
 
 def read_own_model(settings: Settings, domains: Sequence[Domain]) -> OwnModel:
     """A model that is given whole is checked on some images of `domains`."""
-    model = settings.model
-    if model is None:
+    if settings.model is None:
         own = from_timm(settings)
-    elif not isinstance(model, str | Path):
-        module = model[0] if isinstance(model, tuple | list) else model
-        own = from_module(model, type(module).__name__, _some_images(domains))
-    elif str(model).lower().endswith(".onnx"):
-        own = from_onnx(Path(model).expanduser(), settings, _some_images(domains))
     else:
-        own = from_module(built(str(model)), PureWindowsPath(model).name, _some_images(domains))
+        from adapt.own.whole_models import from_whole  # It imports onnx, which takes half a second.
+
+        own = from_whole(settings, _some_images(domains))
     if settings.classes is None:
         return own
     if own.head is None:

@@ -8,7 +8,7 @@ import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, redirect_stderr
 from dataclasses import replace
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from typing import Any
 
 import numpy as np
@@ -21,12 +21,23 @@ from torch import Tensor, nn
 from adapt.own.classes import recorded_classes
 from adapt.own.cutting import cut
 from adapt.own.graph import OPSET, Graph, exported, quietly
-from adapt.own.model import GraphModule, OwnModel
+from adapt.own.graph_module import GraphModule
+from adapt.own.model import OwnModel
 from adapt.own.preprocessing import Recipe
 from adapt.own.transforms import Transform, prepared, recovered
 from adapt.settings import Settings
 from shared.errors import UserError
 from shared.messages import log
+
+
+def from_whole(settings: Settings, images: Sequence[Image.Image]) -> OwnModel:
+    """`settings.model`, in whichever form. `images` are some of the user's, to check the copy on."""
+    if not isinstance(model := settings.model, str | Path):
+        module = model[0] if isinstance(model, tuple | list) else model
+        return from_module(model, type(module).__name__, images)
+    if str(model).lower().endswith(".onnx"):
+        return from_onnx(Path(model).expanduser(), settings, images)
+    return from_module(built(str(model)), PureWindowsPath(model).name, images)
 
 
 def built(reference: str) -> tuple[nn.Module, Transform]:
@@ -47,7 +58,7 @@ def built(reference: str) -> tuple[nn.Module, Transform]:
 
 
 def from_module(pair: Any, name: str, images: Sequence[Image.Image]) -> OwnModel:
-    """`pair` is a torch module and its transform. `images` are some of the user's, to check the copy on."""
+    """`pair` is a torch module and its transform."""
     if not (isinstance(pair, tuple | list) and len(pair) == 2 and isinstance(pair[0], nn.Module)):
         raise UserError(f"{name} must give two things: a torch module, and the transform of a PIL image.")
     module, transform = pair

@@ -13,8 +13,10 @@ from torch import Tensor, nn
 
 from adapt.estimators.transport_maps import Affine, ClassFlow, Identity
 from adapt.own.graph import Graph, exported
-from adapt.own.model import PLACEHOLDER, OwnBackbone
+from adapt.own.graph_module import PLACEHOLDER
+from adapt.own.model import OwnBackbone
 from adapt.runs.model import AdaptedModel
+from adapt.runs.precision import keep_float32
 from adapt.uncertainty.calibration import Calibrator
 from shared.data.features.appearance import appearance_of
 from shared.errors import UserError
@@ -52,7 +54,8 @@ class Deployed(nn.Module):
             if features[1:]
             else features[0]
         )
-        return self.model.forward(x, appearance_of(views[0], inner[0]))[:2]
+        probabilities, verdicts = self.model.forward(x, appearance_of(views[0], inner[0]))
+        return probabilities, verdicts.unknown
 
 
 def export_run(run: Path | str, out: Path | str, prepared: bool = False) -> list[Path]:
@@ -82,6 +85,8 @@ def export_run(run: Path | str, out: Path | str, prepared: bool = False) -> list
     batch = 0
     if isinstance(own := backbones[0], OwnBackbone) and own.graph:
         graph, batch = _with_own_graph(graph, own.graph), own.model.batch
+    if not prepared:
+        keep_float32(graph.model.graph)
     _name_axes(graph.model.graph, axes, batch)
     metadata = {
         "classes": json.dumps(model.classes),
