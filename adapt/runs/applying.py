@@ -43,15 +43,15 @@ def apply_run(settings: ApplySettings) -> tuple[pd.DataFrame, dict[str, Any]]:
     require_root_used(settings.data_root, listed_files(domains))
     domain, batches = _extracted(model, domains)
     report_skipped(domain.skipped)
-    outcomes = [model.assess(batch, settings.batch_size) for batch in batches]
-    after = model.tabled(domain.items, *outcomes)
+    verdicts = [model.assess(batch, settings.batch_size) for batch in batches]
+    after = model.tabled(domain.items, *verdicts)
     _, scores = model.scored(domain, after)
     if "own_model" in scores and "accuracy" not in scores:  # Its note is about scores.
         del scores["notes"][0]
     if not domain.classes and batches[1:]:  # The batches' names are not meant as classes.
         scores["notes"].clear()
     scores["batches"] = [
-        batch_report(*pair, model.adapter, model.watch) for pair in zip(batches, outcomes, strict=True)
+        batch_report(*pair, model.adapter, model.watch) for pair in zip(batches, verdicts, strict=True)
     ]
     scores["drift"] = any(batch["looks_like"] == "neither" for batch in scores["batches"])
 

@@ -9,6 +9,7 @@ import numpy as np
 from adapt.runs.encoder import Encoder
 from adapt.runs.finetune import finetune
 from adapt.runs.problem import Problem
+from adapt.watch.textures import textures
 from shared.data.domain import UNLABELLED, Domain, merge
 from shared.data.features.large_arrays import array_digest, in_parts
 from shared.data.images import report_skipped
@@ -32,6 +33,8 @@ class Features:
     """The target's rows whose features a source row has too: the same image."""
     conflicts: list[dict[str, str]] = field(default_factory=list)
     """For each image that has several labels, its items and their labels."""
+    textures: Domain | None = None
+    """For the watch of a run on images."""
 
 
 def extract(
@@ -42,6 +45,7 @@ def extract(
     The order of a folder follows its class names, which would let labels and file names into the fit.
     """
     settings, domains, backbones = problem.settings, problem.domains, problem.backbones
+    made = None
     if backbones:
         device = choose_device(settings.device)
         if settings.finetune:
@@ -51,6 +55,11 @@ def extract(
         for index, domain in enumerate(domains):
             on_progress(0.1 + 0.5 * index / len(domains), "Extracting features")
             domains[index] = encoder(domain, cache)
+        if run is not None:
+            rows, appearance = encoder.describe(textures())
+            made = Domain(
+                "textures", [""] * len(rows), [""] * len(rows), features=rows, appearance=appearance
+            )
     report_skipped([entry for domain in domains for entry in domain.skipped])
     if any(domain.files is None for domain in domains):
         _require_one_range(domains)
@@ -61,7 +70,7 @@ def extract(
     seen = set(source_digests)
     shared = [row for row, digest in enumerate(digests) if digest in seen]
     conflicts = _conflicts([(source, source_digests), (target, digests)])
-    return Features(source, target, test[0] if test else None, order, shared, conflicts)
+    return Features(source, target, test[0] if test else None, order, shared, conflicts, made)
 
 
 def _by_content(domain: Domain) -> tuple[Domain, list[int], list[str]]:

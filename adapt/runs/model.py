@@ -23,7 +23,7 @@ from adapt.runs.scores import score
 from adapt.settings import backbone_names
 from adapt.watch.batches import batch_report
 from adapt.watch.storage import load_watch
-from adapt.watch.watch import Outcomes, Verdicts, Watch, tensors_of
+from adapt.watch.watch import Verdicts, Watch, tensors_of
 from shared.data.domain import Domain
 from shared.data.features.large_arrays import in_parts
 from shared.devices import choose_device
@@ -135,25 +135,26 @@ class AdaptedModel:
         """Whether a batch that has its features has drifted, with its estimated accuracy and its shares."""
         return batch_report(batch, self.assess(batch), self.adapter, self.watch)
 
-    def assess(self, domain: Domain, batch_size: int = ROWS_AT_ONCE) -> Outcomes:
+    def assess(self, domain: Domain, batch_size: int = ROWS_AT_ONCE) -> Verdicts:
         if domain.matrix.shape[1] != self.adapter.n_features_in_:
             raise UserError(
                 f"The features of {domain.name} have width {domain.matrix.shape[1]}, and the run takes "
                 f"{self.adapter.n_features_in_}."
             )
         parts = (tensors_of(domain, slice(at, at + batch_size)) for at in range(0, len(domain), batch_size))
-        return Outcomes.of(self.forward(*part) for part in parts)
+        return Verdicts(*map(torch.cat, zip(*(self.forward(*part)[1] for part in parts), strict=True)))
 
-    def tabled(self, items: list[str], *outcomes: Outcomes) -> pd.DataFrame:
-        numbers, sure, unknown = (torch.cat([part[column] for part in outcomes]) for column in range(3))
+    def tabled(self, items: list[str], *verdicts: Verdicts) -> pd.DataFrame:
+        numbers, sure, unknown = (torch.cat([part[column] for part in verdicts]) for column in range(3))
         return self._table(items, numbers.numpy(), sure.double().numpy(), unknown.double().numpy())
 
-    def forward(self, x: Tensor, appearance: Tensor | None) -> Verdicts:
-        """The adapter under its watch, for features (B, d). This is what an export computes."""
+    def forward(self, x: Tensor, appearance: Tensor | None) -> tuple[Tensor, Verdicts]:
+        """The probabilities of features (B, d) from the adapter under its watch. An export computes this."""
         if self.watch is not None:
             return self.watch(self.adapter, x, appearance)
-        never = torch.zeros_like(x[:, 0], dtype=torch.bool)
-        return Verdicts(*self.adapter.forward(x), never, never, never, never, x[:, :0])
+        probabilities, unknown = self.adapter.forward(x)
+        never = torch.zeros_like(unknown, dtype=torch.bool)
+        return probabilities, Verdicts.of(probabilities, unknown, never, never, never, never, x[:, :0])
 
     def evaluate(
         self, domain: Domain, batch_size: int = ROWS_AT_ONCE, also_in_source: Collection[int] = ()

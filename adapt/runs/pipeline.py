@@ -61,7 +61,7 @@ def folder_name(names: list[str | None], settings: object) -> str:
 
 def _prepare_for_service(model: AdaptedModel, features: Features, own: OwnModel | None) -> None:
     """Add the watch, and what is known of the user's model."""
-    save_watch(model.run, Watch.of(model.adapter, features.source, features.target))
+    save_watch(model.run, Watch.of(model.adapter, features.source, features.target, features.textures))
     if own is not None and own.head is not None:
         write_json(model.run.folder / record.FILE, own.record)
 

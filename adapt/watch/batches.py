@@ -9,7 +9,7 @@ from scipy.stats import binom
 from torch import Tensor
 
 from adapt.estimators.base import Adapter
-from adapt.watch.watch import Outcomes, Watch
+from adapt.watch.watch import Verdicts, Watch
 from shared.data.domain import Domain
 
 DEVIATIONS = 3.4
@@ -36,14 +36,14 @@ _LOOKS = {
 }
 
 
-def batch_report(domain: Domain, outcomes: Outcomes, adapter: Adapter, watch: Watch | None) -> dict[str, Any]:
+def batch_report(domain: Domain, verdicts: Verdicts, adapter: Adapter, watch: Watch | None) -> dict[str, Any]:
     """`looks_like` is target, source or neither; None for a run that remembers no target."""
-    predicted, count = outcomes.predicted, len(domain)
-    flagged = {name: int(getattr(outcomes, name).sum()) for name in _FLAGS}
+    predicted, count = verdicts.predicted, len(domain)
+    flagged = {name: int(getattr(verdicts, name).sum()) for name in _FLAGS}
     looks_like, signs = None, []
     if watch is not None and watch.target is not None:
-        from_source = outcomes.unmoved & (watch.source is not None)
-        signs = _shifts(watch, outcomes.residuals, predicted, from_source)[:3]
+        from_source = verdicts.unmoved & (watch.source is not None)
+        signs = _shifts(watch, verdicts.residuals, predicted, from_source)[:3]
         share = sum(flagged.values()) / count
         if (
             share >= 0.5
@@ -57,8 +57,8 @@ def batch_report(domain: Domain, outcomes: Outcomes, adapter: Adapter, watch: Wa
         "count": count,
         "looks_like": looks_like,
         "signs": signs,
-        "estimated_accuracy": _estimate(domain, outcomes, adapter, looks_like == "neither"),
-        "unknown_share": round((outcomes.unknown >= 0.5).float().mean().item(), 4),
+        "estimated_accuracy": _estimate(domain, verdicts, adapter, looks_like == "neither"),
+        "unknown_share": round((verdicts.unknown >= 0.5).float().mean().item(), 4),
         "flagged": flagged,
         "class_shares": {
             str(name): round(s, 4) for name, s in zip(adapter.classes_, shares.tolist(), strict=True)
@@ -105,14 +105,14 @@ def _shifts(watch: Watch, residuals: Tensor, predicted: Tensor, from_source: Ten
     return [word for score, words in strongest if abs(score) > DEVIATIONS and (word := words[score > 0])]
 
 
-def _estimate(domain: Domain, outcomes: Outcomes, adapter: Adapter, has_drifted: bool) -> dict[str, float]:
+def _estimate(domain: Domain, verdicts: Verdicts, adapter: Adapter, has_drifted: bool) -> dict[str, float]:
     """The adapter's for the rows that it moved, and the classifier's confidence for the others.
 
     Flagged rows count as wrong. Neither is calibrated after a drift, so the range then reaches down to zero.
     """
-    is_flagged = outcomes.blank | outcomes.noise | outcomes.foreign
-    moved, unmoved = ~is_flagged & ~outcomes.unmoved, ~is_flagged & outcomes.unmoved
-    sure = outcomes.confidence[unmoved].sum().item()
+    is_flagged = verdicts.blank | verdicts.noise | verdicts.foreign
+    moved, unmoved = ~is_flagged & ~verdicts.unmoved, ~is_flagged & verdicts.unmoved
+    sure = verdicts.confidence[unmoved].sum().item()
     margin = 0.1 * unmoved.sum().item() + unmoved.sum().item() ** 0.5 / 2
     right = np.clip([sure, sure - margin, sure + margin], 0, unmoved.sum().item())
     if moved.any():

@@ -1,5 +1,6 @@
 """The domains that a run was fitted on: how far a new image lies outside each, and which it is from."""
 
+import math
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,12 +11,14 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression
 from torch import Tensor
 
-from adapt.watch.memory import Memory, middle_and_spread
+from adapt.watch.cues import Cues
+from adapt.watch.memory import Memory, folds_of, middle_and_spread
 from shared.data.features.appearance import COARSE_ROUGHNESS, NAMES
 from shared.nets.taps import sketch
 
 OUTSIDE = 0.015
 """The share of held-out images that lie outside. Fewer later ones do, since the whole memory is denser."""
+_TAIL = 0.15
 
 
 class View(NamedTuple):
@@ -43,18 +46,27 @@ class Region:
     memories: list[Memory]
     limits: Tensor
     """For one view and for two: the score beyond which an image is outside, and the scores' spread."""
+    cues: Cues | None = None
+    """They add to the score of two views."""
 
     @classmethod
-    def of(cls, views: list[View], classes: Tensor) -> Self:
-        memories, held_out = zip(*(Memory.of(*view, classes) for view in views), strict=True)
-        scores = (_score(held_out[: count + 1]) for count in range(len(views)))
-        return cls(list(memories), torch.stack([_limit(score[score.isfinite()]) for score in scores]))
+    def of(cls, views: list[View], classes: Tensor, textures: list[View] | None = None) -> Self:
+        folds, cues = folds_of(views[-1].points), None
+        memories, held_out = zip(*(Memory.of(*view, classes, folds) for view in views), strict=True)
+        scores = [_score(held_out[: count + 1]) for count in range(len(views))]
+        if textures is not None and views[1:]:
+            cues, added = Cues.of(*_for_cues(views), _for_cues(textures).points, folds)
+            scores[1] = scores[1] + added
+        return cls(list(memories), torch.stack([_limit(score[score.isfinite()]) for score in scores]), cues)
 
     def compare(self, views: list[View]) -> tuple[Tensor, Tensor, Tensor]:
-        """How many spreads each row lies outside, then the rest of the last view's `Memory.compare`."""
+        """How many spreads each row lies outside, its standardised residuals, and if it is remembered."""
         found = [memory.compare(*view) for memory, view in zip(self.memories, views, strict=False)]
-        limit, spread = self.limits[len(found) - 1]
-        return (_score([part[0] for part in found]) - limit) / spread, *found[-1][1:]
+        score, last = _score([part[0] for part in found]), len(found) - 1
+        if self.cues is not None and last:
+            score = score + self.cues(*_for_cues(views))
+        (limit, spread), (_, residuals, is_remembered) = self.limits[last], found[last]
+        return (score - limit) / spread, self.memories[last].standardised(residuals), is_remembered
 
 
 @dataclass(frozen=True)
@@ -85,14 +97,19 @@ def _joined(views: list[View]) -> Tensor:
     return torch.cat(views[-1], 1) if views[1:] else views[0].points
 
 
+def _for_cues(views: list[View]) -> View:
+    """The points of all views, and the statistics but for the brightness."""
+    return View(torch.cat([view.points for view in views], 1), views[-1].statistics[:, 1:])
+
+
 def _score(distances: Sequence[Tensor]) -> Tensor:
     """Features count half beside the appearance, since training folds foreign images into them."""
     return distances[0] / 2 + distances[1] if distances[1:] else distances[0]
 
 
 def _limit(scores: Tensor) -> Tensor:
-    """The quantile, which a few odd rows move far, drawn towards what the bulk of `scores` implies."""
-    (middle, spread), count = middle_and_spread(scores), len(scores)
-    quantile = scores.quantile(1 - OUTSIDE).minimum(middle + 4 * spread)
-    limit = (middle + 2 * spread).lerp(quantile, count / (count + 150))
-    return torch.stack([limit + spread * 8 / count, spread])  # Few rows say little of their tail.
+    """From an exponential tail over the highest `scores`. A few odd rows move it less than a quantile."""
+    spread, start = middle_and_spread(scores)[1], scores.quantile(1 - _TAIL)
+    decay = (scores - start).relu().minimum(3 * spread).mean() / _TAIL
+    limit = start + decay * math.log(_TAIL / OUTSIDE)
+    return torch.stack([limit + spread * 8 / len(scores), spread])  # Few rows say little of their tail.

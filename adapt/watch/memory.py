@@ -36,20 +36,14 @@ class Memory:
     """The predicted classes of those rows."""
 
     @classmethod
-    def of(cls, points: Tensor, statistics: Tensor, classes: Tensor) -> tuple[Self, Tensor]:
+    def of(cls, points: Tensor, statistics: Tensor, classes: Tensor, folds: Tensor) -> tuple[Self, Tensor]:
         """`points` (n, d), `statistics` (n, s) and predicted `classes` (n,) of at least `FEWEST_ROWS` images.
 
-        Also returned is each row's distance while it was held out, or NaN. Near copies, such as frames of a
-        video, are held out together.
+        Also returned is each row's distance while its fold was held out, or NaN.
         """
-        folds = torch.randperm(len(points), generator=seeds.generator("folds")) % _FOLDS
-        usual = 2 * points.var(0).sum()
-        is_copy = (torch.cdist(part, points).square() <= _NEAR_COPY * usual for part in points.split(1024))
-        grouped = folds[torch.cat([part.byte().argmax(1) for part in is_copy])]
-        folds = grouped if grouped.bincount().max() <= len(points) / 2 else folds
         distances = torch.full((len(points),), torch.nan)
         residuals = torch.zeros(len(points), 1 + statistics.shape[1])
-        for held in (folds == fold for fold in range(_FOLDS)):
+        for held in (folds == fold for fold in folds.unique()):
             if distances.isfinite().sum() < _HELD_OUT:
                 rest = cls._uncalibrated(points[~held], statistics[~held])
                 distances[held], residuals[held], _ = rest.compare(points[held], statistics[held], _NEAR_COPY)
@@ -100,9 +94,18 @@ class Memory:
         return centred - ((centred @ self.basis) * self.damping) @ self.basis.T
 
 
+def folds_of(points: Tensor) -> Tensor:
+    """Each row's fold. Near copies, such as frames of a video, share one."""
+    folds = torch.randperm(len(points), generator=seeds.generator("folds")) % _FOLDS
+    usual = 2 * points.var(0).sum()
+    is_copy = (torch.cdist(part, points).square() <= _NEAR_COPY * usual for part in points.split(1024))
+    grouped = folds[torch.cat([part.byte().argmax(1) for part in is_copy])]
+    return grouped if grouped.bincount().max() <= len(points) / 2 else folds
+
+
 def middle_and_spread(values: Tensor) -> Tensor:
-    """The median, and the deviation that the upper half implies."""
-    middle, upper = values.quantile(torch.tensor([0.5, 0.84]))
+    """The median of each column, and the deviation that its upper half implies."""
+    middle, upper = values.quantile(torch.tensor([0.5, 0.84]), 0)
     return torch.stack([middle, upper - middle + 1e-3])
 
 

@@ -5,6 +5,7 @@ from typing import Any
 
 from torch import Tensor
 
+from adapt.watch.cues import Cues
 from adapt.watch.domains import Region, Router
 from adapt.watch.memory import Memory
 from adapt.watch.watch import Watch
@@ -12,7 +13,13 @@ from shared.runs.folder import Run
 from shared.runs.tensors import load_tensors, save_tensors
 
 STAGE = "watch"
-_KINDS: dict[str, type] = {"target": Region, "source": Region, "memories": Memory, "routers": Router}
+_KINDS: dict[str, type] = {
+    "target": Region,
+    "source": Region,
+    "memories": Memory,
+    "cues": Cues,
+    "routers": Router,
+}
 
 
 def save_watch(run: Run, watch: Watch) -> None:

@@ -4,7 +4,6 @@ An image that is blank, noise, or far from every fitted domain gets a high `unkn
 domain keeps the source classifier's answer, since the adapter has learnt to move the target alone.
 """
 
-from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Self
 
@@ -36,19 +35,6 @@ UNLIKE_TARGET = 2.0
 class Verdicts(NamedTuple):
     """One row for each image. `blank`, `noise` and `foreign` exclude each other."""
 
-    probabilities: Tensor
-    unknown: Tensor
-    unmoved: Tensor
-    blank: Tensor
-    noise: Tensor
-    foreign: Tensor
-    residuals: Tensor
-    """Standardised, against the memory of the image's domain."""
-
-
-class Outcomes(NamedTuple):
-    """`Verdicts` with only the best class, so that those of many images fit in memory."""
-
     predicted: Tensor
     confidence: Tensor
     unknown: Tensor
@@ -57,11 +43,11 @@ class Outcomes(NamedTuple):
     noise: Tensor
     foreign: Tensor
     residuals: Tensor
+    """Standardised, against the memory of the image's domain."""
 
     @classmethod
-    def of(cls, parts: Iterable[Verdicts]) -> Self:
-        reduced = ((part[0].argmax(1), part[0].amax(1), *part[1:]) for part in parts)
-        return cls(*map(torch.cat, zip(*reduced, strict=True)))
+    def of(cls, probabilities: Tensor, *others: Tensor) -> Self:
+        return cls(probabilities.argmax(1), probabilities.amax(1), *others)
 
 
 @dataclass(frozen=True)
@@ -79,8 +65,8 @@ class Watch:
     """With a source: for one view, and for two."""
 
     @classmethod
-    def of(cls, adapter: Adapter, source: Domain, target: Domain) -> Self:
-        """Both domains have their features, in an order that is as good as random. `source` may be empty."""
+    def of(cls, adapter: Adapter, source: Domain, target: Domain, textures: Domain | None = None) -> Self:
+        """All have their features, in an order that is as good as random. `source` may be empty."""
         x, looks = tensors_of(target, slice(TARGET_ROWS))
         limits, usable = torch.tensor([BLANK, NOISE]), torch.ones(len(x), dtype=torch.bool)
         if looks is not None:
@@ -100,18 +86,19 @@ class Watch:
 
         old, old_looks = tensors_of(source, slice(SOURCE_ROWS))
         views, old_views = views_of(x, looks), views_of(old, old_looks)
+        foreign = None if textures is None else views_of(*tensors_of(textures, slice(None)))
         if len(old) < FEWEST_ROWS:
-            return replace(watch, target=Region.of(views, classes))
+            return replace(watch, target=Region.of(views, classes, foreign))
         shared = range(1, 1 + min(len(views), len(old_views)))
         return replace(
             watch,
-            target=Region.of(views[: shared[-1]], classes),
-            source=Region.of(old_views[: shared[-1]], adapter.classifier_.scores_(old).argmax(1)),
+            target=Region.of(views[: shared[-1]], classes, foreign),
+            source=Region.of(old_views[: shared[-1]], adapter.classifier_.scores_(old).argmax(1), foreign),
             routers=[Router.of(views[:count], old_views[:count]) for count in shared],
         )
 
-    def __call__(self, adapter: Adapter, x: Tensor, appearance: Tensor | None) -> Verdicts:
-        """For features `x` (B, d) and, if they come from images, their `appearance_of`."""
+    def __call__(self, adapter: Adapter, x: Tensor, appearance: Tensor | None) -> tuple[Tensor, Verdicts]:
+        """The probabilities and verdicts of features `x` (B, d) and, for images, their `appearance_of`."""
         probabilities, unknown = adapter.forward(x)
         logits, is_open = adapter.classifier_.scores_(x), adapter.answers_.given(x) == IGNORE_INDEX
         never = torch.zeros_like(is_open)
@@ -122,18 +109,14 @@ class Watch:
             views = views_of(x, appearance)[: len(self.target.memories)]
             excess, residuals, is_fitted = self.target.compare(views)
             is_new = is_open & ~is_fitted
-            residuals = self.target.memories[len(views) - 1].standardised(residuals)
             if self.source is None:
                 unmoved = is_new & self._keeps_its_answer(logits, probabilities, residuals[:, 0])
                 excess = excess - PRIOR * ((_height(logits) > self.very_sure) & ~shapeless)
             else:
-                odds, (outside, from_source, _) = (
-                    self.routers[len(views) - 1](views),
-                    self.source.compare(views),
-                )
+                odds = self.routers[len(views) - 1](views)
+                outside, from_source, _ = self.source.compare(views)
                 unmoved = is_new & (odds > 0)
                 excess = excess.minimum(outside).where(unmoved, excess)
-                from_source = self.source.memories[len(views) - 1].standardised(from_source)
                 residuals = from_source.where(unmoved[:, None], residuals)
                 unknown = unknown * ~(is_new & (odds > 2))  # The adapter's is meant for the target.
             strangeness = (5 * (excess + PRIOR * shapeless)).sigmoid() * is_new
@@ -141,7 +124,7 @@ class Watch:
         unknown = unknown.maximum(strangeness).maximum((blank | noise).float())
         foreign = (strangeness >= 0.5) & ~blank & ~noise
         probabilities = logits.softmax(1).where(unmoved[:, None], probabilities)
-        return Verdicts(probabilities, unknown, unmoved, blank, noise, foreign, residuals)
+        return probabilities, Verdicts.of(probabilities, unknown, unmoved, blank, noise, foreign, residuals)
 
     def _keeps_its_answer(self, logits: Tensor, probabilities: Tensor, novelty: Tensor) -> Tensor:
         """Without a source, whether the classifier wins a dispute with the adapter.

@@ -15,7 +15,7 @@ from sklearn.linear_model import LogisticRegression
 from torch import Tensor, nn
 from torchvision import models, transforms
 
-from adapt.own.preprocessing import IMAGENET
+from adapt.own.model import linear_head
 from shared.nets.backbones import pretrained_model
 
 Pair = tuple[nn.Module, Callable[[Image.Image], Any]]
@@ -74,10 +74,6 @@ def _torchvision(name: str) -> Callable[[int, int], Pair]:
     return build
 
 
-def linear_head(classes: int, size: int) -> Pair:
-    return pretrained_model(RESNET, num_classes=classes), squashing(size, **IMAGENET)
-
-
 MODELS: dict[str, Callable[[int, int], Pair]] = {
     "two-layer head": two_layer_head,
     "backbone and classifier": wrapper,
@@ -102,7 +98,9 @@ def trained(pair: Pair, images: Sequence[Image.Image], labels: Sequence[int]) ->
     mean, scale = seen[0].mean(0), seen[0].std(0).mean()
     fitted = LogisticRegression(C=0.1, max_iter=300).fit((seen[0] - mean) / scale, labels)
     weight = torch.tensor(fitted.coef_).float() / scale
-    last.load_state_dict({"weight": weight, "bias": torch.tensor(fitted.intercept_) - weight @ mean})
+    last.load_state_dict(
+        linear_head(weight, torch.tensor(fitted.intercept_) - weight @ mean, "").state_dict()
+    )
     return model.eval(), transform
 
 

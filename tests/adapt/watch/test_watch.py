@@ -13,7 +13,7 @@ from skimage import data
 
 from adapt import AdaptedModel, Settings, apply, run_adaptation
 from adapt.settings import ApplySettings
-from adapt.watch.domains import Region, views_of
+from adapt.watch.domains import Region, View, views_of
 from evals.deployment.options import Watching
 from evals.deployment.samples import listed, shuffled
 from evals.deployment.watching import EMPTY, _with_classifier
@@ -116,3 +116,17 @@ def test_the_limit_holds_for_new_rows_also_if_the_fitted_ones_are_frames_of_vide
         region.compare(views_of(x, None))[0] for x in (torch.randn(2000, 40) * scales, torch.randn(200, 40))
     )
     assert (near > 0).float().mean() <= 0.025 and (far > 0).float().mean() >= 0.95
+
+
+def test_bland_rows_in_the_middle_of_a_varied_domain_are_found_by_their_likeness_to_textures():
+    torch.manual_seed(0)
+
+    def drawn(count, spread=1.0, grain=0.0):
+        points = [spread * torch.randn(count, 40) + grain * torch.eye(40)[0] for _ in range(2)]
+        return [View(points[0], torch.zeros(count, 0)), View(points[1], 0.1 * torch.randn(count, 7))]
+
+    domain, later, bland = drawn(400), drawn(2000), drawn(200, 0.8, 5)
+    plain, exposed = (Region.of(domain, torch.zeros(400).long(), t) for t in (None, drawn(24, 0.8, 5)))
+    assert (plain.compare(bland)[0] > 0).float().mean() < 0.3
+    assert (exposed.compare(bland)[0] > 0).float().mean() > 0.8
+    assert (exposed.compare(later)[0] > 0).float().mean() <= 0.02
