@@ -15,8 +15,8 @@ from adapt.estimators.transport_maps import Affine, ClassFlow, Identity
 from adapt.own.graph import Graph, exported
 from adapt.own.graph_module import PLACEHOLDER
 from adapt.own.model import OwnBackbone
+from adapt.runs.for_openvino import allow_fixed_batch, keep_float32
 from adapt.runs.model import AdaptedModel
-from adapt.runs.precision import keep_float32
 from adapt.uncertainty.calibration import Calibrator
 from shared.data.features.appearance import appearance_of
 from shared.errors import UserError
@@ -85,6 +85,7 @@ def export_run(run: Path | str, out: Path | str, prepared: bool = False) -> list
     batch = 0
     if isinstance(own := backbones[0], OwnBackbone) and own.graph:
         graph, batch = _with_own_graph(graph, own.graph), own.model.batch
+    allow_fixed_batch(graph.model.graph)
     if not prepared:
         keep_float32(graph.model.graph)
     _name_axes(graph.model.graph, axes, batch)

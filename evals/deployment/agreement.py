@@ -56,8 +56,8 @@ def _finished(settings: Settings, out: Path) -> AdaptedModel:
     return AdaptedModel(out) if (out / REPORT).exists() else run_adaptation(settings)
 
 
-def runtimes(path: Path) -> dict[str, Callable[[np.ndarray], Any]]:
-    """Each takes a batch and gives `probabilities` and `unknown`. OpenVINO keeps its default precision."""
+def runtimes(path: Path, batch: int = 0) -> dict[str, Callable[[np.ndarray], Any]]:
+    """Each takes a batch and gives `probabilities` and `unknown`. OpenVINO may have its `batch` fixed."""
     sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]  # It would report the import.
     import onnxruntime
     import openvino
@@ -65,10 +65,13 @@ def runtimes(path: Path) -> dict[str, Callable[[np.ndarray], Any]]:
     onnxruntime.disable_telemetry_events()
     options, threads = onnxruntime.SessionOptions(), {"INFERENCE_NUM_THREADS": torch.get_num_threads()}
     options.intra_op_num_threads = torch.get_num_threads()
-    session = onnxruntime.InferenceSession(path, options)
+    session, core = onnxruntime.InferenceSession(path, options), openvino.Core()
+    model = core.read_model(path)
+    if batch:
+        model.reshape([batch, -1, -1, 3])
     return {
         "onnxruntime": lambda images: session.run(None, {"images": images}),
-        "OpenVINO": openvino.Core().compile_model(path, "CPU", threads),
+        "OpenVINO": core.compile_model(model, "CPU", threads),
     }
 
 

@@ -1,9 +1,4 @@
-"""Keep an exported graph in float32 under OpenVINO, which otherwise takes bfloat16 where a processor has it.
-
-ONNX has no way to ask for that. But OpenVINO spares everything that leads to the angles of a rotary position
-embedding, so the outputs become the angles of one. All that is added here computes an exact zero from
-standard operators, and changes nothing in a runtime that does not know the pattern.
-"""
+"""Changes to an exported graph that OpenVINO needs. They use standard operators, and alter no result."""
 
 import onnx
 import onnx.parser
@@ -33,8 +28,22 @@ rotation (shares, doubt) => (probabilities, unknown)
 }"""
 
 
+def allow_fixed_batch(graph: onnx.GraphProto) -> None:
+    """With a fixed batch, OpenVINO 2026.5 crashes on fusing the flow's softmax with the layers around it."""
+    weights = {tensor.name for tensor in graph.initializer}
+    mixed = {node.input[0] for node in graph.node if node.op_type == "MatMul" and node.input[1] in weights}
+    for at, node in reversed(list(enumerate(graph.node))):
+        if node.op_type == "Softmax" and (result := node.output[0]) in mixed:
+            node.op_type, node.output[0] = "LogSoftmax", f"{result}/log"
+            graph.node.insert(at + 1, make_node("Exp", node.output, [result]))
+
+
 def keep_float32(graph: onnx.GraphProto) -> None:
-    """Change `graph`, whose outputs are `probabilities` and `unknown`."""
+    """OpenVINO takes bfloat16 where a processor has it, and ONNX has no way to ask for float32.
+
+    But it spares everything that leads to the angles of a rotary position embedding. So the outputs
+    `probabilities` and `unknown` become the angles of one, whose result is zero and is added to them.
+    """
     end = onnx.compose.add_prefix_graph(
         onnx.parser.parse_graph(_ROTATION), "float32/", rename_inputs=False, rename_outputs=False
     )
