@@ -88,7 +88,7 @@ class Adapter(ClassifierMixin, OneToOneFeatureMixin, TransformerMixin, BaseEstim
         data, weights = whole.distinct(self.config.copy_distance), self.config.fitted()
         sample, numbers = data.target_sample, self._numbers(data.names)
         cuts = Cuts.of(data.statistics, sample.points)
-        unknown, most_unknown = cuts.weigh(weights, sample.labels)
+        unknown, most_unknown = cuts.weigh(weights, sample.points, sample.labels)
         self.right_on_given_ = torch.zeros(0, dtype=torch.bool)
         transport, self.decision_ = self._fit(data, cuts.known)
         self.decision_.describe_target(len(whole.target_sample.rows), unknown)

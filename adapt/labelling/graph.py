@@ -1,4 +1,4 @@
-"""Nearest-neighbour graphs of the target, and label propagation on them (Zhou et al. 2004)."""
+"""Nearest-neighbour graphs of the target, and ways to spread labels over it (Zhou et al. 2004)."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -14,6 +14,7 @@ from shared.neighbours import nearest_others
 IGNORE_INDEX = -1
 OTHER = -2
 """Among the class numbers given for target rows: no answer, and "of no source class"."""
+RIDGE = 0.1
 
 
 def neighbour_rows(points: Tensor, count: int) -> Tensor:
@@ -34,6 +35,16 @@ def cluster_coordinates(points: Tensor) -> Tensor:
     points = points - points.mean(0)
     points = F.normalize(points @ whitener(points.T @ points, 1.0))
     return F.normalize(smooth(points, neighbour_rows(points, min(7, max(1, len(points) // 40))), 3))
+
+
+def kernel_ridge(points: Tensor, rows: Tensor) -> tuple[Tensor, Tensor]:
+    """The kernel (n, m) between `points` (n, k) and their labelled `rows`, and its ridge inverse on those.
+
+    It has a part for clusters, a linear part for classes that form none, and a constant.
+    """
+    clusters, plain = cluster_coordinates(points), F.normalize(points - points.mean(0))
+    kernel = 0.6 * (2 * (clusters @ clusters[rows].T - 1)).exp() + 0.4 * plain @ plain[rows].T + 0.1
+    return kernel, (kernel[rows] + RIDGE * torch.eye(len(rows))).inverse()
 
 
 @dataclass(frozen=True)

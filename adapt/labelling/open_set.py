@@ -13,15 +13,15 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from adapt.labelling.config import Weights
-from adapt.labelling.graph import IGNORE_INDEX, OTHER, neighbour_rows, smooth
+from adapt.labelling.graph import IGNORE_INDEX, OTHER, kernel_ridge, neighbour_rows, smooth
 from adapt.labelling.whitening import TINY, ClassStatistics, whitener
 
 SHARES = torch.arange(0.05, 0.76, 0.025)
 """Of the target, below each cut."""
-BELOW, ABOVE = 0.85, 0.02
-"""The chance that a row on each side of a true cut is unknown."""
-CAUTION = 1.5
-"""Log odds against any cut. A false alarm on every second target would make the flag useless."""
+BELOW, ABOVE, STRAY = 0.85, 0.02, 0.01
+"""The chance that a row is unknown on each side of a true cut, and in a target without one."""
+CAUTION = 0.75 + 5 * SHARES
+"""Log odds against each cut. The more rows it would flag, the more a false alarm costs."""
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,6 @@ class Cuts:
     """(cuts, measures + 1), of the cuts at `SHARES`."""
     gap: float
     """The log odds of the widest gap, which are positive only if other classes plainly stand apart."""
-    neighbours: Tensor
 
     @classmethod
     def of(cls, source: ClassStatistics, target: Tensor) -> Self:
@@ -49,9 +48,8 @@ class Cuts:
         smoothed = smooth(torch.stack([top[:, 0], kinship], 1), neighbours, 5)
         likeness, scale = smoothed @ torch.tensor([1, 0.5]), smoothed[:, 0].clamp_min(0) ** 0.75
         rank, cut = (likeness.argsort().argsort() + 0.5) / count, otsu(scale)
-        weak = torch.cat(
-            [rank < SHARES[:, None].clamp(1 / count, 1 - 1 / count), (scale <= cut)[None]]
-        ).float()
+        below = rank < SHARES[:, None].clamp(1 / count, 1 - 1 / count)
+        weak = torch.cat([below, (scale <= cut)[None]]).float()
 
         def mean(side: Tensor, values: Tensor) -> Tensor:
             return side @ values / side.sum(1).clamp_min(1)
@@ -79,8 +77,8 @@ class Cuts:
         gap = max(min(enough, *(margin[-1].item() for margin in apart + why)) for why in (filled, aimless))
 
         graded = ABOVE + (BELOW - ABOVE) * ((SHARES[:, None] - rank) / 0.02).sigmoid()
-        unknown = torch.cat([torch.full((1, count), 1e-3), graded, 0.003 + 0.97 * _lower(scale, cut)[None]])
-        return cls(unknown, torch.stack(measures, 1)[:-1], 8 * gap, neighbours)
+        unknown = torch.cat([torch.full((1, count), STRAY), graded, 0.003 + 0.97 * _lower(scale, cut)[None]])
+        return cls(unknown, torch.stack(measures, 1)[:-1], 8 * gap)
 
     @property
     def known(self) -> Tensor:
@@ -88,21 +86,20 @@ class Cuts:
         known = self.unknown[-1] * (self.gap > 0) < 0.5
         return known | ~known.any()
 
-    def weigh(self, weights: Weights, given: Tensor) -> tuple[Tensor, float]:
+    def weigh(self, weights: Weights, points: Tensor, given: Tensor) -> tuple[Tensor, float]:
         """Each row's chance of being unknown, and a share of unknown rows that is unlikely to be exceeded."""
         graded = F.pad(self.measures @ weights.cuts, (1, 0)).log_softmax(0)
         odds = torch.cat([graded, torch.tensor([self.gap])])
         answered, is_other = given != IGNORE_INDEX, (given == OTHER).float()
         odds += (1 - (is_other - self.unknown).abs())[:, answered].log().sum(1)
         shares, order = self.unknown.mean(1).sort()
-        most = shares[odds.softmax(0)[order].cumsum(0) >= 0.85][0].item()
+        most = shares[odds.softmax(0)[order].cumsum(0) >= 0.97][0].item()
         odds[1:-1] -= CAUTION
         unknown = odds.softmax(0) @ self.unknown
-        met = torch.zeros(len(given), 2)  # the answers that a short walk from each row meets
-        for _ in range(6):
-            met[answered] = torch.stack([1 - is_other, is_other], 1)[answered]
-            met = smooth(met, self.neighbours, 1)
-        return (met[:, 1] + (1 - met.sum(1)) * unknown).clamp(0, 1).where(~answered, is_other), most
+        if answered.any():  # What the cuts get wrong on an answered row, they get wrong on similar ones.
+            kernel, inverse = kernel_ridge(points, answered.nonzero()[:, 0])
+            unknown += kernel @ (inverse @ (is_other - unknown)[answered])
+        return unknown.clamp(0, 1).where(~answered, is_other), most
 
 
 def otsu(values: Tensor) -> float:

@@ -95,16 +95,9 @@ class Calibrator:
         present = torch.bincount(said, minlength=classes) > 0
         tried = len(outcome.right)  # The more labels, the more their own accuracy counts.
         say, hits = tried / (tried + 10), math.log((outcome.right.sum() + 1) / ((~outcome.right).sum() + 1))
-        disorder, rows_a_class = (1.02 - votes.mean()).log(), math.log(min(count / classes, 50))
-        of_target: list[Any] = [
-            kept,
-            mean_log_odds,
-            disorder,
-            rows_a_class,
-            math.log(classes),
-            data.source_free,
-            1,
-        ]
+        scatter = data.target_sample.points.var(0, correction=0).sum() / source.total.trace().clamp_min(TINY)
+        of_target: list[Any] = [kept, mean_log_odds, (1.02 - votes.mean()).log(), scatter.log().clamp(0, 1)]
+        of_target += [math.log(min(count / classes, 50)), math.log(classes), data.source_free, 1]
         of_target += [say, say * hits, say * mean_log_odds]
         return cls(
             embedding=data.components.then(metric, -centre @ metric),
@@ -121,14 +114,14 @@ class Calibrator:
             far=similarity[:, 1].quantile(0.05).item() if count > 2 * NEIGHBOURS else -1.0,
             weak=(points[known] @ means.T).amax(1).quantile(0.05).item(),
             weights=weights.confidence,
-            spread=weights.spread.item(),
+            spread=weights.spread.item() * (1 - say / 2),
             overlooked=max(0.0, outcome.most_unknown - unknown.mean().item()),
         )
 
     def __call__(self, x: Tensor, predicted: Tensor) -> tuple[Tensor, Tensor]:
         """Class probabilities (B, classes) whose largest is `predicted`, and the probability of unknown."""
         evidence, scores, unknown = self.weigh(x, predicted)
-        return distribute((evidence @ self.weights).sigmoid(), scores, predicted), unknown
+        return distribute((evidence * self.weights).sum(1).sigmoid(), scores, predicted), unknown
 
     def weigh(self, x: Tensor, predicted: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """The evidence (B, len(weights)), scores that rank the other classes, and the unknown probability."""

@@ -21,9 +21,10 @@ from evals.calibration.draws import Draw
 from evals.calibration.weighing import fit_weighing
 from shared.errors import UserError
 
-COVERAGE = 0.93
+COVERAGE = 0.92
 ROWS_TO_FIT = 150
 LABELLED_EVERY = 3
+_ONE = torch.ones(())
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,8 @@ class Trial:
     known: Tensor
     unknown: Tensor
     overlooked: float
+    narrowing: float
+    """The share of the fitted spread that its labels leave."""
     gain: float
 
 
@@ -79,25 +82,21 @@ def _trial(draw: Draw, weights: Weights, labels: int) -> Trial:
     given = torch.full_like(truth, IGNORE_INDEX)
     if labels:
         mixture = solve(draw.candidates, prior, sample.points, given).probabilities
-        asked = review_order(sample, mixture, draw.cuts.weigh(weights, given)[0])[
-            : min(labels, len(truth) // 2)
-        ]
+        queue = review_order(sample, mixture, draw.cuts.weigh(weights, sample.points, given)[0])
+        asked = queue[: min(labels, len(truth) // 2)]
         given[asked] = truth[asked]
-    solution, (unknown, most) = (
-        solve(draw.candidates, prior, sample.points, given),
-        draw.cuts.weigh(weights, given),
-    )
+    solution = solve(draw.candidates, prior, sample.points, given)
+    unknown, most = draw.cuts.weigh(weights, sample.points, given)
     predicted, classes = solution.probabilities.argmax(1), len(data.names)
     outcome = Outcome(predicted, unknown, most, solution.right)
-    calibrator = Calibrator.of(data, torch.arange(classes), classes, outcome, weights)
+    calibrator = Calibrator.of(data, torch.arange(classes), classes, outcome, replace(weights, spread=_ONE))
     evidence = calibrator.weigh(read(data.target, sample.rows), predicted)[0]
     free, right = given == IGNORE_INDEX, predicted == truth
     gained = right.float() - (draw.candidates.probabilities[0].argmax(1) == truth).float()
     names = draw.names | ({"setting": "labels"} if labels else {})
     gain = 100 * gained[free & (truth >= 0)].mean().item()
-    return Trial(
-        names, evidence[free], right[free], truth[free] >= 0, unknown[free], calibrator.overlooked, gain
-    )
+    rows = evidence[free], right[free], truth[free] >= 0, unknown[free]
+    return Trial(names, *rows, calibrator.overlooked, calibrator.spread, gain)
 
 
 def _judge(trial: Trial, weights: Tensor, spread: float) -> dict[str, object]:
@@ -116,9 +115,8 @@ def _judge(trial: Trial, weights: Tensor, spread: float) -> dict[str, object]:
 
 
 def _estimate(trial: Trial, weights: Tensor, spread: float) -> dict[str, float]:
-    return estimate_accuracy(
-        (trial.evidence @ weights).sigmoid() * (1 - trial.unknown), spread, trial.overlooked
-    )
+    right = (trial.evidence @ weights).sigmoid() * (1 - trial.unknown)
+    return estimate_accuracy(right, spread * trial.narrowing, trial.overlooked)
 
 
 def _calibrated(weighing: Weights, trials: Sequence[Trial]) -> Weights:

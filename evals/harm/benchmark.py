@@ -58,7 +58,7 @@ def summarise(table: pd.DataFrame, by: str = "case") -> pd.DataFrame:
         columns |= {name: (name, "sum") for name in ("behind", "set_back")}
         columns |= {"worst_label_gain": ("worst_label_gain", "min")}
     if "gain_spread" in table:
-        columns |= {"gain_spread": ("gain_spread", "mean")}
+        columns |= {name: (name, "mean") for name in ("gain_spread", "sampling_spread")}
     return pd.concat([table, table.assign(**{by: "all"})]).groupby(by, sort=False).agg(**columns)
 
 

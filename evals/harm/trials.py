@@ -25,13 +25,27 @@ def trial(
     more = _with_labels(adapter, inputs, labels) if setting == "labels" else {}
     scores = _scores(adapter, inputs[-1], labels)
     if setting == "nine-tenths":
-        gains = []
-        for rng in np.random.default_rng(seed).spawn(4):
-            rows = np.sort(rng.permutation(len(labels))[: round(0.9 * len(labels))])
-            part = _scores(adapter.fit(inputs[0], inputs[1], inputs[2][rows]), inputs[-1][rows], labels[rows])
-            gains.append(part["adapted"] - part["source_only"])
-        more = {"gain_spread": float(np.std(gains, ddof=1))}
+        more = _spreads(adapter, inputs, labels, seed)
     return scores | more
+
+
+def _spreads(adapter: Adapter, inputs: tuple[Any, ...], labels: np.ndarray, seed: int) -> dict[str, float]:
+    """The standard deviation of the gain over four random nine tenths of the target, each with its own fit.
+
+    `sampling_spread` is that of the one fit on the whole target, which varies only by the rows scored.
+    """
+
+    def gain(rows: np.ndarray) -> float:
+        scores = _scores(adapter, inputs[-1][rows], labels[rows])
+        return scores["adapted"] - scores["source_only"]
+
+    generators = np.random.default_rng(seed).spawn(4)
+    parts = [np.sort(rng.permutation(len(labels))[: round(0.9 * len(labels))]) for rng in generators]
+    fixed, refitted = list(map(gain, parts)), []
+    for rows in parts:
+        adapter.fit(inputs[0], inputs[1], inputs[2][rows])
+        refitted.append(gain(rows))
+    return {"gain_spread": float(np.std(refitted, ddof=1)), "sampling_spread": float(np.std(fixed, ddof=1))}
 
 
 def _with_labels(adapter: Adapter, inputs: tuple[Any, ...], labels: np.ndarray) -> dict[str, float]:

@@ -5,10 +5,13 @@ import pandas as pd
 import pytest
 import torch
 from scipy.stats import binomtest
+from sklearn.kernel_ridge import KernelRidge
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import precision_score
+from sklearn.model_selection import cross_val_predict
 
 from adapt import FlowAdapter
+from adapt.labelling.graph import RIDGE, kernel_ridge
 from adapt.labelling.open_set import otsu
 from adapt.methods import load_adapter, make_adapter, save_adapter
 from adapt.runs.scores import h_score, score
@@ -46,7 +49,8 @@ def test_given_labels_rescue_a_target_whose_classes_have_swapped_places(shifted,
     assert len(set(truth[asked[:5]])) == 5, "the first rows stand for all clusters"
     answers = np.full(len(target), None)
     answers[asked] = truth[asked]
-    answers[asked[-1]], answers[asked[-2]] = "no class", np.roll(truth, 2)[asked[-2]]
+    outvoted = asked[truth[asked] == pd.Series(truth[asked]).mode()[0]][0]
+    answers[asked[-1]], answers[outvoted] = "no class", np.roll(truth, 2)[outvoted]
     save_adapter(adapter.fit(source, labels, target, answers), tmp_path)
     adapter = load_adapter(tmp_path)
     assert adapter.score(target, truth) > 0.95
@@ -115,7 +119,7 @@ def test_office31_with_unknown_classes(kit):
         np.isin(target["labels"], shared + rest[10:]),
     )
     features, truth = target["features"][theirs], target["labels"][theirs]
-    adapter = FlowAdapter().fit(source["features"][ours], source["labels"][ours], features)
+    adapter = FlowAdapter(steps=40).fit(source["features"][ours], source["labels"][ours], features)
     right, other = adapter.predict(features) == truth, ~np.isin(truth, shared)
     assert h_score(right, adapter.predict_unknown(features) >= 0.5, truth, other) > 88
     assert right[~other].mean() >= adapter.classifier_.score(features[~other], truth[~other])
@@ -133,9 +137,9 @@ def test_no_prefix_of_the_queue_does_harm(kit):
         (source["features"][ours], source["labels"][ours], target["features"][theirs]),
         target["labels"][theirs],
     )
-    plain = FlowAdapter().fit(*inputs)
+    plain = FlowAdapter(steps=40).fit(*inputs)
     for count in (5, 10):
-        adapter = FlowAdapter().fit(*inputs, answered(plain, count, truth))
+        adapter = FlowAdapter(plain.classifier_, steps=40).fit(*inputs, answered(plain, count, truth))
         assert adapter.score(inputs[2], truth) > plain.score(inputs[2], truth) - 0.02
 
 
@@ -148,6 +152,25 @@ def test_ten_answers_settle_a_few_unknown_rows(shifted):
     assert (
         h_score(adapter.predict(target) == truth, adapter.predict_unknown(target) >= 0.5, truth, other) > 85
     )
+
+
+def test_one_no_class_among_ten_answers_reaches_no_other_cluster(shifted):
+    source, labels, target, truth = shifted()
+    plain = FlowAdapter(steps=10).fit(source, labels, target)
+    answers, stray = answered(plain, 10, truth), plain.review_order_[2]
+    answers[stray] = "no class"
+    unknown = FlowAdapter(steps=10).fit(source, labels, target, answers).predict_unknown(target)
+    assert unknown[truth != truth[stray]].max() < 0.5 and unknown[truth == truth[stray]].mean() > 0.1
+
+
+def test_the_kernels_inverse_gives_ridge_regression_and_its_left_out_predictions():
+    generator = torch.Generator().manual_seed(0)
+    points, values = torch.randn(60, 8, generator=generator), torch.randn(12, generator=generator)
+    kernel, inverse = kernel_ridge(points, torch.arange(12))
+    model = KernelRidge(alpha=RIDGE, kernel="precomputed").fit(kernel[:12], values)
+    np.testing.assert_allclose(kernel @ inverse @ values, model.predict(kernel), atol=1e-4)
+    left_out = cross_val_predict(model, kernel[:12].numpy(), values.numpy(), cv=12)
+    np.testing.assert_allclose(values - inverse @ values / inverse.diag(), left_out, atol=1e-4)
 
 
 def test_the_queue_seeks_the_rare_class(shifted):
