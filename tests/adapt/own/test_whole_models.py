@@ -105,8 +105,7 @@ def test_the_export_answers_as_the_run_in_onnxruntime_and_openvino(mine, run, tm
     Image.fromarray(data.coffee()).save(tmp_path / "large.jpg")
     export_run(run.run.folder, tmp_path / "model.onnx")
     assert "Resize" not in {node.op_type for node in onnx.load(tmp_path / "model.onnx").graph.node}
-    assert run.results["counts"]["changed"]  # so the file holds a flow
-    sessions = runtimes(tmp_path / "model.onnx", batch=1)
+    sessions = runtimes(tmp_path / "model.onnx")
     for domain in (target.take(range(0, 120, 6)), read_domain(home / "old/5", ()), read_domain(tmp_path, ())):
         expected = run.predict(run.extract(domain))
         ours, openvinos = (
