@@ -12,6 +12,8 @@ from shared.nets.codes import COLOUR_SCALE, COLOURS, features
 
 BANDS = 3
 APPEARANCE = BANDS + COLOURS
+OPPONENT = F.normalize(torch.tensor([[1.0, 1, 1], [1, 0, -1], [1, -2, 1]]), dim=1)
+"""RGB to brightness and two colour differences, which vary almost independently."""
 _CONTRAST_SCALE = 12.0
 
 
@@ -24,6 +26,11 @@ def measured_appearance(images: Tensor, cell: int) -> Tensor:
         bands.append((F.avg_pool2d(band.square(), cell >> level) + 1e-4).sqrt())
         grey = coarse
     return torch.cat([_CONTRAST_SCALE * torch.cat(bands, 1), COLOUR_SCALE * F.avg_pool2d(images, cell)], 1)
+
+
+def log_contrast(looks: Tensor) -> Tensor:
+    """Of an appearance, so that a faint pattern on a plain sky counts as much as a bold one on fur."""
+    return (looks[:, :BANDS].clamp(min=0.1) + 0.1).log()
 
 
 def scene_codes(codes: Tensor, images: Tensor) -> Tensor:

@@ -6,11 +6,14 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from shared.nets.codes import is_backwards, undirected
+from shared.nets.appearance import appearance, log_contrast
+from shared.nets.bilateral import bilateral_mean
+from shared.nets.codes import colours, is_backwards, undirected
 from shared.nets.time_embedding import TimeEmbedding
 
 LOOKS = 4
 """The number of noise values that choose among the target's looks."""
+_CONTRAST_TOLERANCE, _COLOUR_TOLERANCE = 0.25, 0.35
 
 
 @dataclass(frozen=True)
@@ -18,6 +21,8 @@ class LocalFieldConfig:
     channels: int = 67
     width: int = 128
     blocks: int = 3
+    smoothing: float = 0.0
+    """The radius in tokens within which places that look alike move alike, as a plain sky must."""
 
 
 def with_look(codes: Tensor, looks: Tensor) -> Tensor:
@@ -69,7 +74,12 @@ class LocalField(nn.Module):
         h = self.first(x[:, :channels].permute(0, 2, 3, 1))
         for block in self.blocks:
             h = block(h, condition)
-        return F.pad(self.last(h), (0, x.shape[1] - channels)).permute(0, 3, 1, 2)
+        moves = self.last(h).permute(0, 3, 1, 2)
+        if self.config.smoothing:
+            seen = appearance(x[:, :channels]).float()
+            traits = [log_contrast(seen) / _CONTRAST_TOLERANCE, colours(seen) / _COLOUR_TOLERANCE]
+            moves = bilateral_mean(moves, torch.cat(traits, dim=1), self.config.smoothing)
+        return F.pad(moves, (0, 0, 0, 0, 0, x.shape[1] - channels))
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from shared.nets.appearance import appearance
+from shared.nets.appearance import appearance, content
+from shared.nets.gate import Gate, matte
 from shared.nets.token_decoder import Doubling
 
 _PERIODS, _ORIENTATIONS = (3.5, 6.5), 4
@@ -21,6 +22,10 @@ class RendererConfig:
     """One for each resolution, from the grid's own up. The photo has twice that of the last."""
     gate: tuple[float, float] = (0.38, 0.55)
     """The lengths of a move, as shares of a large one, at which change begins and is complete."""
+    matte: float = 0.0
+    """The radius in tokens within which the gate follows the photo's outlines. At 0 it is only enlarged."""
+    blurred: bool = False
+    """Whether content is blurred first. DINOv2's tokens vary with their place, which would stripe a sky."""
 
     @property
     def cell(self) -> int:
@@ -64,40 +69,6 @@ class Residual(nn.Sequential):
         return x + super().forward(x)
 
 
-class Gate(nn.Module):
-    """How far each token may change: the length of its move along what most images' largest moves share.
-
-    So a horse opens it, and a sea that the other set happens to lack does not.
-    """
-
-    metrics: Tensor
-    """For each direction, (C, C). A large move has a length of 1 after it."""
-    scales: Tensor
-    """For each direction, what brings the moves to about unit variance."""
-
-    def __init__(self, channels: int, low: float, high: float) -> None:
-        super().__init__()
-        self.low, self.high = low, high
-        self.register_buffer("metrics", torch.eye(channels).repeat(2, 1, 1))
-        self.register_buffer("scales", torch.ones(2))
-
-    def fit(self, moves: Tensor, backwards: bool) -> None:
-        """Learn one direction's metric from the flow's `moves` (n, C, H, W) of training images."""
-        tokens = moves.flatten(2).mT
-        weighted = tokens * appearance(tokens, -1).square().sum(-1, keepdim=True)
-        weighted = F.normalize(weighted.flatten(1), dim=1).view(-1, tokens.shape[-1])
-        metric = weighted.T @ weighted
-        large = (tokens @ metric).norm(dim=-1).quantile(0.97, dim=1).median()
-        self.metrics[int(backwards)] = metric / large.clamp(min=1e-9)
-        self.scales[int(backwards)] = 1 / moves.square().mean().sqrt().clamp(min=1e-3)
-
-    def forward(self, moves: Tensor, backwards: Tensor) -> Tensor:
-        """(B, 1, rows, columns), from 0 to 1."""
-        with torch.autocast(moves.device.type, enabled=False):
-            lengths = (self.metrics[backwards.long()] @ moves.flatten(2)).norm(dim=1)
-        return ((lengths - self.low) / (self.high - self.low)).clamp(0, 1).view_as(moves[:, :1])
-
-
 class Renderer(nn.Module):
     """Photos (B, 3, H, W) in [-1, 1], with their codes and moves on a grid, to the change to add to them."""
 
@@ -130,6 +101,8 @@ class Renderer(nn.Module):
         for halving in self.halvings:
             skips.append(halving(F.leaky_relu(skips[-1], 0.1)))
         gate, flags = self.gate(moves, backwards), backwards.view(-1, 1, 1, 1)
+        if self.config.blurred:
+            codes, moves = (torch.cat([binomial(content(x)), appearance(x)], dim=1) for x in (codes, moves))
         wishes = [codes, moves * self.gate.scales[flags.long()], 4 * gate * flags, 4 * gate * ~flags]
         x = trunk = self.trunk(skips.pop() + self.codes(torch.cat(wishes, dim=1)))
         maps = []
@@ -146,9 +119,18 @@ class Renderer(nn.Module):
         fine, coarse = self.last(F.leaky_relu(x, 0.1)).float(), _resized(self.tones(maps[0]).float(), photos)
         detail = photos - _resized(F.avg_pool2d(photos, self.config.cell // 2), photos)
         change = fine[:, :3] + coarse[:, :3] - (2 * coarse[:, 4:]).tanh() * detail
-        # The gate is as coarse as the tokens, and this follows the outline. A sigmoid could shut for good.
+        # The gate is coarser than the pixels, and this follows the outline. A sigmoid could shut for good.
         outline = (1 + F.softsign(2 + 2 * (fine[:, 3:] + coarse[:, 3:4]))) / 2
-        return _resized(gate, photos) * outline * change
+        return _resized(self.allowed(photos, gate), photos) * outline * change
+
+    def allowed(self, photos: Tensor, gates: Tensor) -> Tensor:
+        """How far each place may change, on the finest grid that this renderer knows it."""
+        return matte(photos, gates, self.config.matte) if self.config.matte else gates
+
+
+def binomial(maps: Tensor) -> Tensor:
+    """A blur over three places each way, which removes any alternation from one place to the next."""
+    return F.avg_pool2d(F.avg_pool2d(F.pad(maps, (1,) * 4, mode="replicate"), 2, 1), 2, 1)
 
 
 def _resized(maps: Tensor, like: Tensor) -> Tensor:

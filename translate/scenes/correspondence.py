@@ -11,7 +11,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from shared.nets.appearance import appearance, content
+from shared.nets.appearance import OPPONENT, appearance, content
 from shared.nets.codes import COLOURS
 
 _PLAN_TEMPERATURE = 0.07
@@ -21,8 +21,6 @@ _DISTRUSTED, _TRUSTED = 0.2, 0.6
 """Cosines between a token and where the round trip through a partner ends."""
 _SPREAD_FLOOR = 0.1
 """Added to the variance of colours, so that a few matches that agree by chance give no extreme gain."""
-_OPPONENT = F.normalize(torch.tensor([[1.0, 1, 1], [1, 0, -1], [1, -2, 1]]), dim=1)
-"""RGB to brightness and two colour differences, which vary almost independently."""
 
 
 @dataclass(frozen=True)
@@ -78,7 +76,7 @@ def _settled(found: _Comparison, way_back: Tensor, grid: torch.Size) -> Moves:
     deviations = found.deviations.mul_(shares[:, None])
     overall = deviations.mean(2).float()
     distinctness = content(overall, -1) @ content(mean.mean((0, 1)), -1)
-    looks = torch.cat([distinctness[..., None], overall[..., -COLOURS:] @ _OPPONENT.T], dim=-1)
+    looks = torch.cat([distinctness[..., None], overall[..., -COLOURS:] @ OPPONENT.T], dim=-1)
     looks = looks / (looks.square().mean(1, keepdim=True).sqrt() + 1e-6)
     return Moves(deviations.add_(mean[:, None]).mT.unflatten(-1, grid), looks)
 
@@ -110,7 +108,7 @@ def _compare(tokens: Tensor, abroad: Tensor, at_home: Tensor, rows: Tensor) -> _
     gain = ((spread + _SPREAD_FLOOR) / (own_spread + _SPREAD_FLOOR)).sqrt().clamp(max=1)
     return _Comparison(
         there - here,
-        ((gain - 1) * ((tokens - here)[:, -COLOURS:] @ _OPPONENT.T)) @ _OPPONENT,
+        ((gain - 1) * ((tokens - here)[:, -COLOURS:] @ OPPONENT.T)) @ OPPONENT,
         (weights * trust).sum(0),
         (trust * (matches - there)).half(),
         nearest + len(tokens) * rows[:, None],
@@ -133,4 +131,4 @@ def _matches(tokens: Tensor, partners: Tensor) -> tuple[Tensor, Tensor, Tensor, 
 def _moments(matches: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
     """Over the partners: the weighted mean of the matches, and the variance of their opponent colours."""
     mean = (weights * matches).sum(0)
-    return mean, (weights * ((matches - mean)[..., -COLOURS:] @ _OPPONENT.T).square()).sum(0)
+    return mean, (weights * ((matches - mean)[..., -COLOURS:] @ OPPONENT.T).square()).sum(0)

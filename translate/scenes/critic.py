@@ -67,6 +67,8 @@ class ConditionalHead(nn.Module):
         pooled = [_pooled(self.head.scaled(maps.float()), weights) for maps, weights in parts]
         sums, masses = (torch.cat(part).sum(0) for part in zip(*pooled, strict=True))
         self.register_buffer("means", sums / (masses + 1e-6))
+        self.mass = float(masses[-_SIDES:].sum()) / len(real)
+        """The mean weight of a place. A small subject's moments count for as much as a whole scene's."""
         self.gaps = nn.Parameter(torch.zeros_like(self.means))
         """A running estimate of the results' means less the real ones. One batch is too noisy to show it."""
 
@@ -81,7 +83,7 @@ class ConditionalHead(nn.Module):
         sums, masses = _pooled(scaled, groups)
         residuals = sums - masses * self.means
         estimation = (masses * self.gaps.square() - 2 * self.gaps * residuals.detach()).sum(1).mean()
-        pulls = 2 * (self.gaps.detach() * residuals).mean((0, 2))
+        pulls = 2 * (self.gaps.detach() * residuals).mean((0, 2)) / self.mass
         own, mass = residuals[:, :-_SIDES].sum(1), masses[:, -_SIDES:].sum(1)
         return {
             "critic": hinge + estimation,

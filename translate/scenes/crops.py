@@ -56,7 +56,9 @@ class SceneCrops:
 
     @cached_property
     def _odds(self) -> Tensor:
-        return F.avg_pool2d(self.gates, self.side, 1)[:, 0].square() + 0.01
+        """An image with a small subject counts for more than its share, or small ones are never learnt."""
+        odds = F.avg_pool2d(self.gates, self.side, 1)[:, 0].square() + 1e-4
+        return odds / odds.mean((1, 2), keepdim=True) ** 0.75
 
     def _views(self, size: int, generator: torch.Generator) -> Tensor:
         zoom, across, down, turn = torch.rand(4, size, generator=generator)

@@ -1,9 +1,9 @@
 """Carrying a change that was drawn on a reduced copy over to the photo at its own size."""
 
-import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from shared.nets.renderer import binomial
 from translate.core.photos import Box, LocalAffine
 
 _WINDOW = 5
@@ -30,9 +30,9 @@ def enlarged(before: Tensor, after: Tensor, box: Box) -> LocalAffine:
 
 def _sharply_zoomed(image: Tensor, zoom: int) -> Tensor:
     """Edges are made steeper, and held to the values around them so that they get no halo."""
-    soft = _binomial(image)  # the finest detail would show the copy's pixels as steps
-    smooth = _zoomed(soft + _RESTORING * (soft - _binomial(soft)), zoom, "bicubic")
-    low, high = (_zoomed(_binomial(sign * F.max_pool2d(sign * image, 3, 1, 1)), zoom) for sign in (-1, 1))
+    soft = binomial(image)  # the finest detail would show the copy's pixels as steps
+    smooth = _zoomed(soft + _RESTORING * (soft - binomial(soft)), zoom, "bicubic")
+    low, high = (_zoomed(binomial(sign * F.max_pool2d(sign * image, 3, 1, 1)), zoom) for sign in (-1, 1))
     return ((low + high) / 2).lerp_(smooth, _STEEPENING).clamp_(low, high)
 
 
@@ -46,10 +46,3 @@ def _detail(image: Tensor) -> Tensor:
 
 def _mean(image: Tensor) -> Tensor:
     return F.avg_pool2d(image, _WINDOW, 1, _WINDOW // 2, count_include_pad=False)
-
-
-def _binomial(image: Tensor) -> Tensor:
-    kernel = torch.tensor([1.0, 2, 1]) / 4
-    return F.conv2d(
-        F.pad(image, (1,) * 4, mode="replicate"), kernel.outer(kernel).expand(3, 1, 3, 3), groups=3
-    )

@@ -43,7 +43,7 @@ class SceneRecipe(Recipe):
     """The renderer's first steps, against small networks, whose gradients teach a new texture soonest."""
     renderer: RendererStage
     """The rest, against DINOv2, which is harder to fool."""
-    renderer_network: RendererConfig = RendererConfig()
+    renderer_network: RendererConfig = RendererConfig(matte=3.0, blurred=True)
     noise: float = 0.7
     """The deviation of the noise that picks a look. At 1, looks vary as much as the target's do."""
 
@@ -75,7 +75,7 @@ _RENDERER = replace(_SKETCH, steps=900, batch=4, rate=1.5e-3, warmup=50, average
 
 CPU = SceneRecipe(
     size=256,
-    network=LocalFieldConfig(),
+    network=LocalFieldConfig(smoothing=4.0),
     images=400,
     classifier=StageSettings(Schedule(300, 512, 3e-3, shape="cosine")),
     flow=FlowStage(_FLOW),

@@ -11,17 +11,20 @@ from torch import Tensor, nn
 from shared import seeds
 from shared.choices import Precision
 from shared.devices import autocast, uses_bfloat16
-from shared.nets.appearance import BANDS, appearance, measured_appearance
-from shared.nets.codes import colours
+from shared.nets.appearance import OPPONENT, log_contrast, measured_appearance
+from shared.nets.codes import colours, features, joined
 from shared.nets.discriminator import FeatureNetwork, ProjectedDiscriminator
 from shared.nets.feature_maps import split_maps
 from shared.nets.renderer import Renderer, gabor_noise
 from shared.training.task import Task
+from translate.scenes.anchors import Anchors
 from translate.scenes.critic import Clusters, ConditionalHead
 from translate.scenes.crops import SceneCrops, viewed
 
 _BANK_BATCH = 4
 _GAP_RATE = 0.02
+_SQUARE, _TRAITS = 8, 7
+"""The critic also sees plain colour and contrast: this many numbers for squares of that many pixels."""
 
 
 @dataclass(frozen=True)
@@ -38,20 +41,22 @@ class RenderingConfig:
     rate: float = 2e-3
     """Their learning rate."""
     adversarial: float = 1.0
-    moments: float = 30.0
+    moments: float = 25.0
     """The weight of the squared gap between the mean features of results and of real images, by cluster."""
-    overall: float = 20.0
+    overall: float = 21.0
     """That of the same gap over all clusters together. Much more invents things."""
     texture: float = 5.0
     """That of the gap within one crop."""
     anchor: float = 0.4
     """That of the distance from a result's colours to those that the flow asks for."""
+    hue: float = 1.5
+    """That of the squared distance in hue alone. Without it, shadows get blotches of colour."""
     contrast: float = 0.7
-    """The same for its contrast, as a ratio, so that a faint pattern on a plain sky counts."""
+    """That of the distance in contrast, as a ratio, so that a faint pattern on a plain sky counts."""
     structure: float = 0.3
-    """That of the loss of structure, as SSIM measures it."""
+    """That of the loss of structure, as SSIM measures it. It is less where texture is to go."""
     reach: float = 1.6
-    """Content and contrast are asked to go this many moves, since averaged matches fall short."""
+    """Content is asked to go this many moves, since averaged matches fall short."""
 
 
 class Rendering(Task):
@@ -67,21 +72,23 @@ class Rendering(Task):
         seed: int,
     ) -> None:
         super().__init__(renderer.requires_grad_())
-        self.sides, self.config, self.gate, self.cell = sides, config, renderer.gate, renderer.config.cell
+        self.sides, self.config, self.gate, self.allowed = sides, config, renderer.gate, renderer.allowed
         generator = seeds.generator(seed, "real crops")
         self.clusters = Clusters(
             [s.codes for s in sides], [s.gates for s in sides], config.clusters, generator
         )
         self.backbones = ProjectedDiscriminator(config.networks, device, uses_bfloat16(device, precision))
-        features, groups = [], []
+        self.shapes = [*self.backbones.shapes, (*[config.networks[0].size // _SQUARE] * 2, _TRAITS)]
+        self.anchors = Anchors(sides)
+        bank, groups = [], []
         for side in [0, 1] * -(-config.bank // _BANK_BATCH):
             photos, codes, moves, views = sides[side](_BANK_BATCH, generator)
             flags = torch.full((_BANK_BATCH,), side)
             groups.append(viewed(self.clusters(codes, self.gate(moves, flags), flags), views, config.crop))
             with torch.no_grad(), autocast(device, precision):
-                features.append(self._features(photos.to(device), views.to(device)).cpu())
-        self.bank, self.groups = torch.cat(features), torch.cat(groups)
-        maps = split_maps(self.bank, self.backbones.shapes)
+                bank.append(self._features(photos.to(device), views.to(device)).cpu())
+        self.bank, self.groups = torch.cat(bank), torch.cat(groups)
+        maps = split_maps(self.bank, self.shapes)
         self.heads = nn.ModuleList(ConditionalHead(real, self.groups, config.width) for real in maps)
 
     def parameter_groups(self, rate: float) -> list[dict[str, Any]]:
@@ -105,42 +112,33 @@ class Rendering(Task):
 
     def forward(self, *batch: Tensor) -> dict[str, Tensor]:
         (photos, codes, moves, backwards, noise, views, real, real_groups), config = batch, self.config
-        results, gates = (
-            photos + self.model(photos, codes, moves, backwards, noise),
-            self.gate(moves, backwards),
-        )
-        wanted = codes + config.reach * moves
+        results = photos + self.model(photos, codes, moves, backwards, noise)
+        gates = self.gate(moves, backwards)
+        shares = F.adaptive_avg_pool2d(self.allowed(photos, gates), gates.shape[2:]).square()
+        # A small subject's moves fall short, so its content and contrast are asked to make a large one.
+        whole = moves / (1 - shares * (1 - self.gate.lengths(moves, backwards).clamp(self.gate.high, 1)))
+        wanted = codes + config.reach * whole
         groups = viewed(self.clusters(wanted, gates, (~backwards).long()), views, config.crop)
         fake = self._features(results + (results.clamp(-1, 1) - results).detach(), views)
-        maps = zip(self.heads, *(split_maps(f, self.backbones.shapes) for f in (fake, real)), strict=True)
+        maps = zip(self.heads, *(split_maps(f, self.shapes) for f in (fake, real)), strict=True)
         judged = [head(ours, groups, theirs, real_groups) for head, ours, theirs in maps]
         losses = {name: torch.stack([each[name] for each in judged]).mean() for name in judged[0]}
-        measured = measured_appearance(results, self.cell)
-        losses |= {
-            "anchor": F.smooth_l1_loss(colours(measured), colours(codes + gates * moves), beta=0.5),
-            "contrast": F.smooth_l1_loss(
-                _log_contrast(measured), _log_contrast(appearance(codes.lerp(wanted, gates))), beta=0.3
-            ),
-            "structure": _structure_lost(photos, results),
-        }
+        losses |= self.anchors(
+            photos, results, codes, shares * joined(features(whole), colours(moves)), backwards
+        )
         unweighted = {"critic": losses.pop("critic"), "range": 4 * F.relu(results.abs() - 1).mean()}
         return unweighted | {name: getattr(config, name) * loss for name, loss in losses.items()}
 
     def _features(self, images: Tensor, views: Tensor) -> Tensor:
-        return self.backbones.features(viewed(images, views, self.config.networks[0].size))
+        seen = viewed(images, views, self.config.networks[0].size)
+        deep = self.backbones.features(seen)
+        return torch.cat([deep, _traits(seen).permute(0, 2, 3, 1).flatten(1).to(deep)], dim=1)
 
 
-def _log_contrast(looks: Tensor) -> Tensor:
-    return (looks[:, :BANDS].clamp(min=0.1) + 0.1).log()
-
-
-def _structure_lost(before: Tensor, after: Tensor) -> Tensor:
-    """One less SSIM's term for contrast and structure, in windows of 8 px. Brightness is free."""
-    a, b = (images.mean(1, keepdim=True) for images in (before, after))
-    mean_a, mean_b, squares, product = F.avg_pool2d(torch.cat([a, b, a * a + b * b, a * b], 1), 8, 4).unbind(
-        1
-    )
-    steady = 0.06**2
-    return (
-        1 - ((2 * (product - mean_a * mean_b) + steady) / (squares - mean_a**2 - mean_b**2 + steady)).mean()
-    )
+def _traits(images: Tensor) -> Tensor:
+    """Of each small square: its opponent colours, their saturation and its contrast."""
+    with torch.autocast(images.device.type, enabled=False):
+        opponent = torch.einsum("kc,bchw->bkhw", OPPONENT.to(images), images)
+        saturation = (opponent[:, 1:].square().sum(1, keepdim=True) + 1e-3).sqrt()
+        tones = F.avg_pool2d(torch.cat([opponent, saturation], dim=1), _SQUARE)
+        return torch.cat([tones, log_contrast(measured_appearance(images, _SQUARE))], dim=1)
