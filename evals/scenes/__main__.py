@@ -17,6 +17,7 @@ def run(options: Options) -> None:
         "cyclegan": rivals.cyclegan,
         "shift": ablations.mean_shift,
         "eq20": ablations.eq20,
+        "looks": ablations.looks,
         "speed": speed.against_cyclegan,
     }
     bench = Bench(options)

@@ -1,16 +1,18 @@
-"""What the flow earns over a shift of the mean, and what Eq. 20 earns over L2."""
+"""What the flow earns over a shift of the mean, Eq. 20 over L2, and many steps over one."""
 
 from dataclasses import replace
 from itertools import product
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from evals.scenes.bench import Bench, translated
+from evals.scenes.bench import SIZE, Bench, translated
 from shared import seeds
+from shared.data.pixels.batches import thumbnails
 from shared.errors import UserError
 from shared.nets.appearance import content
 from shared.nets.codes import is_backwards
@@ -65,13 +67,29 @@ def eq20(bench: Bench) -> pd.DataFrame:
     for seed, coupling, share in product(range(bench.options.seeds), pairs, losses):
         settings = replace(training.recipe.flow, coupling=coupling, eq20=share)  # type: ignore[arg-type]
         with seeds.seeded(seed, "weights"):
-            field: Any = train(training.matching(settings), settings.schedule, device, seed)
+            field: Any = train(training.matching(settings, training.field()), settings.schedule, device, seed)
         field.last.weight.mul_(strength / _strength(field, training))
         translator = Translator.assemble(bench.translator.run, "flow", device, {"flow": field})
         scores = bench.score(inputs, translated(translator, inputs), real)
         rows.append({"pairs": pairs[coupling], "loss": losses[share], **scores})
     table = pd.DataFrame(rows).groupby(["pairs", "loss"], sort=False).agg(["mean", "std"])
     return table.set_axis([" ".join(names) for names in table.columns], axis=1).reset_index()
+
+
+def looks(bench: Bench) -> pd.DataFrame:
+    """How much the seed changes a result, in one Euler step and in many.
+
+    The spread is the deviation over seeds of the colours of 16 px squares, in levels of 255.
+    """
+    (inputs, real), translator, rows = bench.held_out, bench.translator, []
+    for steps in (1, 16):
+        results = np.array(
+            [[translator(x, steps, seed=seed).image for x in inputs] for seed in range(bench.options.seeds)]
+        )
+        colours = torch.stack([127.5 * thumbnails(images, SIZE // 16) for images in results])
+        scores = pd.DataFrame(bench.score(inputs, images, real) for images in results).mean()
+        rows.append({"steps": steps, "spread": float(colours.var(0).mean().sqrt()), **scores})
+    return pd.DataFrame(rows)
 
 
 def _strength(field: nn.Module, training: SceneTraining) -> float:

@@ -11,9 +11,10 @@ from tyro.conf import Positional
 class Options:
     """Compare a translator of whole scenes with its rivals, on held-out images at 256 px."""
 
-    comparison: Positional[Literal["scores", "cyclegan", "shift", "eq20", "speed"]]
+    comparison: Positional[Literal["scores", "cyclegan", "shift", "eq20", "looks", "speed"]]
     """scores: both directions. cyclegan: beside CycleGAN's results. shift: beside a shift of the mean, with
-    a renderer of its own. eq20: Eq. 20 against L2. speed: beside a network of CycleGAN's shape."""
+    a renderer of its own. eq20: Eq. 20 against L2. looks: the variety over seeds, in one step and in 16.
+    speed: beside a network of CycleGAN's shape."""
     run: Positional[str]
     """A run or a bundled model. shift and eq20 need a whole run, trained with its preset's settings."""
     data_root: str | None = None
@@ -27,7 +28,7 @@ class Options:
     shown: int = 8
     """The images on the sheet."""
     seeds: int = 3
-    """For eq20: the flows to train for each row."""
+    """For eq20: the flows to train for each row. For looks: the results for each image."""
     preset: Literal["cpu", "gpu"] = "cpu"
     """For shift and eq20: the run's preset."""
     steps: int | None = None

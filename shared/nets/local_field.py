@@ -64,6 +64,9 @@ class LocalField(nn.Module):
         self.last = nn.Linear(width, config.channels, bias=False)
         nn.init.zeros_(self.last.weight)
 
+    def swap_directions(self) -> None:
+        self.condition.weight.data = self.condition.weight.data.roll(LOOKS + 1, 1)
+
     def forward(self, x: Tensor, t: Tensor) -> Tensor:
         channels = self.config.channels
         looks, backwards = (

@@ -123,6 +123,10 @@ class Renderer(nn.Module):
         outline = (1 + F.softsign(2 + 2 * (fine[:, 3:] + coarse[:, 3:4]))) / 2
         return _resized(self.allowed(photos, gate), photos) * outline * change
 
+    def swap_directions(self) -> None:
+        for tensor in (self.codes.weight.data[:, -2:].transpose(0, 1), self.gate.metrics, self.gate.scales):
+            tensor.copy_(tensor.flip(0))
+
     def allowed(self, photos: Tensor, gates: Tensor) -> Tensor:
         """How far each place may change, on the finest grid that this renderer knows it."""
         return matte(photos, gates, self.config.matte) if self.config.matte else gates

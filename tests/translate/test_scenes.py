@@ -1,5 +1,6 @@
 """Whole scenes: the pairs, the critic, the renderer, and a small run through the commands."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -13,13 +14,19 @@ from evals.scenes.speed import cyclegan_generator
 from shared.data.pixels.batches import to_tensor
 from shared.errors import UserError
 from shared.nets.appearance import APPEARANCE, appearance, measured_appearance
+from shared.nets.bilateral import bilateral_mean
+from shared.nets.codes import one_way
+from shared.nets.gate import Gate, matte
+from shared.nets.local_field import LocalField, LocalFieldConfig
 from shared.nets.renderer import NOISES, Renderer, RendererConfig
 from translate.core.photos import Box
 from translate.domains import Origin
 from translate.model import Translator
 from translate.pipeline import train_translator
+from translate.scenes.anchors import Anchors
 from translate.scenes.correspondence import find_moves
 from translate.scenes.critic import ConditionalHead
+from translate.scenes.crops import SceneCrops
 from translate.scenes.drawing import look_noise, working_grid
 from translate.scenes.enlarging import enlarged
 
@@ -77,6 +84,57 @@ def test_the_renderer_changes_nothing_far_from_a_move():
     assert not change[..., 40:].any() and not change[:, :, 40:].any()
 
 
+def test_the_bilateral_mean_is_a_gaussian_kernels():
+    values, traits = torch.randn(2, 1, 3, 4, 5, generator=seeded())
+    points = torch.cat(
+        [traits[0].flatten(1).T, torch.cartesian_prod(torch.arange(4), torch.arange(5)) / 2], 1
+    )
+    expected = values[0].flatten(1) @ (-torch.cdist(points, points).square() / 2).softmax(0)
+    torch.testing.assert_close(bilateral_mean(values, traits, 2).view(3, 20), expected, atol=1e-4, rtol=0)
+
+
+def test_the_matte_spares_the_sky_that_shares_a_subjects_tokens():
+    photo, gates = torch.full((1, 3, 128, 128), 0.7), torch.zeros(1, 1, 8, 8)
+    photo[..., 48:80, 48:80], gates[..., 2:6, 2:6] = -0.5, 1
+    allowed = matte(photo, gates, 3)[0, 0]
+    assert allowed[13:19, 13:19].min() > 0.99 and allowed[:11].max() < 0.05
+    assert matte(photo, torch.ones_like(gates), 3).min() == 1
+
+
+@pytest.mark.parametrize(("sky", "opening"), [(1, 0), (6, 1)])
+def test_woods_that_change_a_quarter_as_much_as_the_sky_count_only_at_dusk(sky, opening):
+    gate, moves = Gate(11, 0.38, 0.55), torch.zeros(4, 11, 4, 4)
+    moves[:, -3:, :2], moves[:, -3:, 2:] = -sky, -sky / 4
+    gate.fit(moves, False)
+    assert gate(moves, torch.tensor([False]))[0, 0, :, 0].tolist() == [1, 1, opening, opening]
+
+
+def test_light_and_hue_each_go_as_far_as_the_target_lies():
+    """The moves go two thirds of the way in contrast, and all of it in hue."""
+    way, move = torch.tensor([[1.5, 0, 0, 1, 0, -1], [1, 0, 0, 1, 0, -1]]).view(2, 1, 6, 1, 1)
+    ends = ((0 * way, move), (way, -move))
+    sides = [SceneCrops(None, codes, moves[None], torch.ones(1, 1, 1, 1), 1, False) for codes, moves in ends]
+    torch.testing.assert_close(Anchors(sides).asked(0 * way, move, torch.tensor([False])), way)
+
+
+def test_swapped_networks_do_forwards_what_they_did_backwards():
+    torch.manual_seed(0)
+    field, renderer = LocalField(LocalFieldConfig(11, 16, 1, 4)), Renderer(RendererConfig(11, (16, 8, 8, 8)))
+    torch.nn.init.normal_(field.last.weight)
+    codes, photos, noise = torch.randn(1, 15, 2, 2), torch.rand(1, 3, 32, 32), torch.randn(1, NOISES, 16, 16)
+    renderer.gate.fit(2 * codes[:, :11], True)
+
+    def drawn(backwards):
+        moves = one_way(field, backwards)(codes, torch.zeros(1))[:, :11]
+        return renderer(photos, codes[:, :11], moves, torch.tensor([backwards]), noise)
+
+    expected = drawn(True)
+    assert not torch.allclose(drawn(False), expected, atol=1e-3)
+    field.swap_directions()
+    renderer.swap_directions()
+    torch.testing.assert_close(drawn(False), expected)
+
+
 def test_the_critic_compares_a_place_with_its_own_cluster():
     real, groups = torch.zeros(8, 3, 2, 2), torch.zeros(8, 4, 2, 2)
     real[:4], real[4:], groups[:4, 0], groups[4:, 1], groups[:, 2] = 1, -1, 1, 1, 1
@@ -117,8 +175,14 @@ def test_the_rival_has_the_published_size():
 
 def test_a_small_run_learns_both_directions_and_takes_every_option(tiny, photos, tmp_path, monkeypatch):
     monkeypatch.setattr("translate.pipeline.announce", lambda *_: None)
+    recipe = tiny.recipe("scenes")
+    network, renderer = (
+        replace(recipe.network, smoothing=4.0),
+        replace(recipe.renderer_network, matte=3.0, blurred=True),
+    )
+    monkeypatch.setitem(tiny.recipes, "scenes", replace(recipe, network=network, renderer_network=renderer))
     origin, out = Origin(None, *map(str, photos)), tmp_path / "run"
-    translator = Translator.open(train_translator(origin, tiny, out, steps=30, space="scenes"))
+    translator = Translator.open(train_translator(origin, tiny, out, steps=20, space="scenes"))
     warm, cold = (np.array(Image.open(folder / "0.png").resize((301, 190))) for folder in photos)
 
     def blueness(image):
@@ -138,13 +202,20 @@ def test_a_small_run_learns_both_directions_and_takes_every_option(tiny, photos,
     assert translator(warm, crop=True).image.shape == (64, 64, 3)
     assert translator(warm[:3, :200]).image.shape == (3, 200, 3)
 
-    for name, rows in (("shift", 2), ("eq20", 4)):
-        compare(Comparison(name, str(out), out=tmp_path, steps=2, seeds=1))
+    longer = train_translator(origin, tiny, tmp_path / "longer", steps=1, init=out)
+    assert "sketch" not in longer.finished()
+    assert blueness(Translator.open(longer)(warm).image) - blueness(warm) > 0.7 * gain
+
+    monkeypatch.setattr("evals.scenes.bench.Clip.features", lambda _, images: images.mean((1, 2)) / 255)
+    for name, rows, seeds in (("shift", 2, 1), ("eq20", 4, 1), ("looks", 2, 2)):
+        compare(Comparison(name, str(out), out=tmp_path, steps=2, seeds=seeds))
         assert len((tmp_path / f"{name}.csv").read_text().splitlines()) == rows + 1
 
     (out / "renderer.safetensors").unlink()
     with pytest.raises(UserError, match="no finished renderer"):
         Translator.open(out)(warm)
+    with pytest.raises(UserError, match="no finished renderer"):
+        train_translator(origin, tiny, tmp_path / "other", init=out)
 
 
 def test_a_stored_run_gives_its_result():
