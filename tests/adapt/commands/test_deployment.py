@@ -14,6 +14,7 @@ from PIL import Image
 from sklearn.linear_model import LogisticRegression
 
 from adapt import AdaptedModel, Settings, export_run, run_adaptation
+from evals.deployment.agreement import runtimes
 from shared.data.inputs import read_domain
 from shared.errors import UserError
 from shared.runs.tensors import load_tensors
@@ -119,6 +120,12 @@ def test_the_export_predicts_as_the_run_with_onnxruntime_numpy_and_pillow_alone(
     names, confidence, unknown = zip(*map(json.loads, lines), strict=True)
     assert list(names) == expected.prediction.tolist()
     np.testing.assert_allclose([confidence, unknown], expected[["confidence", "unknown"]].T, atol=0.05)
+
+    fixed = runtimes(tmp_path / "model.onnx", batch=1)["OpenVINO"]  # A flow, in OpenVINO's default precision.
+    images = (Image.open(mine[0] / "ink" / item).convert("RGB") for item in expected["item"][:10])
+    np.testing.assert_allclose(
+        [fixed(np.asarray(i)[None])[0].max() for i in images], confidence[:10], atol=3e-3
+    )
 
 
 def test_several_backbones_are_joined(mine, adapt_run, tmp_path):
