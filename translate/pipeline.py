@@ -64,9 +64,10 @@ def train_translator(
         ends = Ends(lambda indices: training.pairing.starts(indices), str(run.config))
         runner = Runner(run, job.device, lambda _: ends, gallery.update, compile, checkpoint_every)
         todo = runner.pending(training.plan(stages, run.finished()))
+        processes.on_main(lambda: training.keep_in(run))
         announce(run, training, todo)
         origin.note_in(run, [entry for pixels in training.pixels for entry in pixels.skipped])
-        seen = [pixels.array for pixels in training.pixels]
+        seen = [pixels.array for pixels in training.seen]
         processes.on_main(lambda: record_seen(run, *seen, inherited=training.teachers))
         processes.on_main(gallery.write)
         runner.train(todo)

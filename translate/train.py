@@ -36,6 +36,8 @@ class Options:
     space: Space | None = None
     """tokens redraws aligned subjects such as faces; scenes changes whole photos; pixels is the paper's way,
     and suits small images. By default, by the data."""
+    align: bool = False
+    """The sets are uncropped photos of faces: find each face, turn it upright and crop it. Implies tokens."""
     decoder: str = "auto"
     """On tokens: a run to take the decoder from; new; or auto, a neighbouring or bundled one that suits."""
     init: str | None = None
@@ -100,7 +102,7 @@ class Options:
 def recipe_flags(options: Options) -> dict[str, object]:
     """The flags that change a recipe, in the order in which they apply."""
     flags = {name: value for name, value in vars(options).items() if name not in _OF_THE_JOB}
-    return flags | {"guidance": options.guidance or None}
+    return flags | {"guidance": options.guidance or None, "align": options.align or None}
 
 
 def run(options: Options) -> None:
@@ -124,7 +126,7 @@ def run(options: Options) -> None:
     names = [Path(part).resolve().name for part in (options.pair, options.source, options.target) if part]
     out = options.out or Path("runs", ("2".join(names) or "translation") + "-trial" * bool(options.steps))
     recipe = PRESETS[preset].with_flags(**recipe_flags(options))
-    needs_tokens = options.decoder != "auto" or options.decoder_steps or "decoder" in stages
+    needs_tokens = options.align or options.decoder != "auto" or options.decoder_steps or "decoder" in stages
     log.info(f"Preset {preset}. The gallery will be {out / 'gallery.html'}.")
     trained = train_translator(
         origin,

@@ -37,10 +37,14 @@ class Subject(nn.Module):
     def fit(self, tokens: Sequence[Tensor], codes: Tensor) -> "Subject":
         """Learn from each side's `tokens` (n, H, W, width), and from the `codes` of them all."""
         for side, maps in enumerate(tokens):
-            self.templates[side] = F.adaptive_avg_pool2d(maps.mean(0).permute(2, 0, 1), _CELLS)
-            self.typical[side] = torch.tensor([self.match(m, side) for m in maps]).median()
+            self.fit_template(maps, side)
         self.probe = foreground_probe(_points(codes))
         return self
+
+    def fit_template(self, tokens: Tensor, side: int) -> None:
+        self.templates[side] = F.adaptive_avg_pool2d(tokens.mean(0).permute(2, 0, 1), _CELLS)
+        self.typical[side] = 1
+        self.typical[side] = torch.tensor([self.match(each, side) for each in tokens]).median()
 
     def match(self, tokens: Tensor, side: int) -> float:
         """The mean cosine of square `tokens` (H, H, width) with the template, over a training image's."""

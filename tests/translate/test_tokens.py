@@ -14,6 +14,7 @@ from PIL import Image
 
 from shared.cli import main
 from shared.data.datasets.image_sets import open_image_set
+from shared.data.pixels.batches import spread
 from shared.data.pixels.squares import load_pixels
 from shared.nets.token_decoder import DecoderConfig, TokenDecoder
 from shared.nets.token_encoder import EncoderConfig, TokenEncoder
@@ -259,5 +260,9 @@ def test_the_bundled_decoder_suits_wild_animals_and_not_people(kit):
     encoder = load_network(find_run("cat2dog").weights("encoder"), CPU)
     folders = "afhq/val/wild", "afhq/val/dog", "pacs-sample/photo/person"
     wild, dogs, people = (sorted((kit / folder).iterdir()) for folder in folders)
-    assert DatasetProbe([wild, dogs], 256, encoder.config, CPU, 30).suits(encoder)
-    assert not DatasetProbe([people, dogs], 256, encoder.config, CPU, 10).suits(encoder)
+    assert DatasetProbe(
+        [load_pixels(spread(side, 30), 256).array for side in (wild, dogs)], encoder.config, CPU, 30
+    ).suits(encoder)
+    assert not DatasetProbe(
+        [load_pixels(spread(side, 10), 256).array for side in (people, dogs)], encoder.config, CPU, 10
+    ).suits(encoder)

@@ -33,21 +33,16 @@ SUITED = 0.75
 
 @dataclass(frozen=True)
 class DatasetProbe:
-    files: Sequence[list[Path]]
+    sets: Sequence[np.ndarray]
     """The training images of the source and of the target."""
-    size: int
     config: EncoderConfig
     device: torch.device
     count: int = 100
 
     @cached_property
-    def images(self) -> list[np.ndarray]:
-        return [load_pixels(spread(side, self.count), self.size).array for side in self.files]
-
-    @cached_property
     def tokens(self) -> list[Tensor]:
         """For each side, the backbone's tokens, (n, grid, grid, width)."""
-        return [_tokens(images, self.config, self.device) for images in self.images]
+        return [backbone_tokens(spread(images, self.count), self.config, self.device) for images in self.sets]
 
     def encoder(self) -> TokenEncoder:
         encoder = TokenEncoder(self.config)
@@ -85,12 +80,12 @@ def shows_subjects(sets: Sequence[np.ndarray], device: torch.device) -> bool:
     return all(
         len(images) >= FEWEST
         and repetition(images) < REPEATED
-        and alignment(_tokens(images, EncoderConfig(), device)) > ALIGNED
+        and alignment(backbone_tokens(images, EncoderConfig(), device)) > ALIGNED
         for images in samples
     )
 
 
-def _tokens(images: np.ndarray, config: EncoderConfig, device: torch.device) -> Tensor:
+def backbone_tokens(images: np.ndarray, config: EncoderConfig, device: torch.device) -> Tensor:
     with autocast(device, "fastest"):
         return torch.cat(
             [TokenEncoder(config).tokens(batch).cpu() for batch in in_batches(images, 8, device)]

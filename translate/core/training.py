@@ -81,6 +81,14 @@ class Training(ABC, Generic[R]):
         """The runs whose weights this one takes over, and whose images it has thereby seen."""
         return [self.job.init] if self.job.init else []
 
+    @property
+    def seen(self) -> Sequence[Pixels]:
+        """Its own images, as centred squares, by which held-out copies of them are known."""
+        return self.pixels
+
+    def keep_in(self, run: Run) -> None:
+        """Store what `prepare` has found out."""
+
     def redraw(self, stage: str, network: nn.Module, images: np.ndarray) -> np.ndarray | None:
         """What a stage that learns to draw makes of `images` with no flow, for the gallery."""
         return None

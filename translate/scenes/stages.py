@@ -48,9 +48,7 @@ class SceneTraining(Training[SceneRecipe]):
         recipe = recipe.capped(job.cap) if job.cap else recipe
         recipe.check()
         pixels = [load_pixels(spread(images.train, recipe.images), recipe.size) for images in sets]
-        probe = DatasetProbe(
-            [side.files for side in pixels], recipe.size, recipe.encoder, job.device, _PROBED
-        )
+        probe = DatasetProbe([side.array for side in pixels], recipe.encoder, job.device, _PROBED)
         return cls(recipe, pixels, job, probe=probe)
 
     @property

@@ -5,7 +5,7 @@ A scan of the whole photo proposes poses. Each is cut out, turned upright and fi
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -45,6 +45,13 @@ class View:
     pose: Pose
     pixels: np.ndarray
     tokens: Tensor
+    margin: float = 1.0
+    """How much wider it is than a training image."""
+
+    @property
+    def tight(self) -> Pose:
+        """The subject, framed like the training images."""
+        return self.pose._replace(side=self.pose.side / self.margin)
 
 
 @dataclass(frozen=True)
@@ -54,6 +61,8 @@ class Finder:
     size: int
     side: int
     """Whether it looks for the source's subjects (0) or the target's (1)."""
+    takes_whole: bool = True
+    """Whether a square photo that looks like a training image is taken as it is, with no search."""
 
     def view(self, photo: Image.Image, pose: Pose) -> View:
         pixels = pose.cut(photo, self.size)
@@ -71,11 +80,15 @@ class Finder:
             views += [view] * all(not kept.pose.overlaps(view.pose) for kept in views)
         return views if every else views[:1]
 
+    def guess(self, photo: Image.Image) -> Pose:
+        """Where the template fits best, however poorly, in its own framing."""
+        return self._refined(photo, next(self._scan(photo, *_SCANS[0], 1, -math.inf)), -math.inf).tight
+
     def _candidates(
         self, photo: Image.Image, most: int, found: list[tuple[float, View]]
     ) -> Iterator[tuple[float, View]]:
         """Subjects and their matches, the cheap ones first. What is `found` for certain is passed over."""
-        if max(photo.size) < 1.1 * min(photo.size):  # perhaps framed like the training images
+        if self.takes_whole and max(photo.size) < 1.1 * min(photo.size):
             view = self.view(photo, Pose.of(Box.centred(photo)))
             whole = torch.tensor([float(len(view.tokens))])
             is_upright = self._fit(view.tokens, whole.expand(1, 2) / 2, whole, _ANGLES)[1].argmax() == 0
@@ -97,7 +110,9 @@ class Finder:
         rivalled = other * subject.typical[1 - side] * 0.92 > match * subject.typical[side]
         return match if match >= _PRESENT and not rivalled and subject.layout(tokens, side) > _LAYOUT else 0.0
 
-    def _scan(self, photo: Image.Image, grid: int, inverted: bool, most: int) -> Iterator[Pose]:
+    def _scan(
+        self, photo: Image.Image, grid: int, inverted: bool, most: int, least: float = _WORTH_A_LOOK
+    ) -> Iterator[Pose]:
         """The best poses that lie apart, with `grid` tokens along the photo's shorter side."""
         cell = max(min(photo.size) / grid, (photo.width * photo.height / _MOST_TOKENS) ** 0.5)
         columns, rows = (max(1, round(length / cell)) for length in photo.size)
@@ -112,7 +127,7 @@ class Finder:
         )
         poses, fits = self._fit(tokens, centres, sides, _ANGLES)
         for _ in range(most):
-            if fits.max() < _WORTH_A_LOOK:
+            if fits.max() < least:
                 return
             x, y, side, angle = (best := poses[fits.argmax()]).tolist()
             fits[(poses[:, :2] - best[:2]).norm(dim=1) < 0.5 * poses[:, 2].clamp(min=side)] = 0
@@ -120,7 +135,7 @@ class Finder:
             angle = math.remainder(angle + math.pi * inverted, math.tau)
             yield Pose(x * photo.width / columns, y * photo.height / rows, _MARGIN * side * cell, angle)
 
-    def _refined(self, photo: Image.Image, pose: Pose) -> View:
+    def _refined(self, photo: Image.Image, pose: Pose, least: float = _PRESENT) -> View:
         for _ in range(_MOST_FITS):
             view = self.view(photo, pose)
             inner, fit = self._best_within(view)
@@ -129,10 +144,10 @@ class Finder:
                 and abs(math.log(inner.side)) < 0.13
                 and abs(inner.angle) < 0.15
             )
-            if rests or fit < _PRESENT:
+            if rests or fit < least:
                 break
             pose = pose.within(inner)
-        return view
+        return replace(view, margin=_MARGIN)
 
     def _best_within(self, view: View) -> tuple[Pose, float]:
         """The view that would frame the subject best, in sides of `view` from its centre, and its fit."""

@@ -40,6 +40,14 @@ class Pose(NamedTuple):
         """Whether the centre of one is in the middle of the other."""
         return math.hypot(other.x - self.x, other.y - self.y) < 0.35 * max(self.side, other.side)
 
+    def overhang(self, photo: Image.Image) -> float:
+        """About the share of it that lies beyond `photo`."""
+        along = np.linspace(-0.45, 0.45, 10)
+        centres = (self.within(Pose(x, y, 0)) for x in along for y in along)
+        return float(
+            np.mean([not (0 <= at.x <= photo.width and 0 <= at.y <= photo.height) for at in centres])
+        )
+
     def cut(self, photo: Image.Image, size: int) -> np.ndarray:
         """What it holds, turned upright: uint8 (size, size, 3)."""
         margin = round(size * (self._spread - 1) / 2)

@@ -85,6 +85,8 @@ class TokenRecipe(Recipe):
     """The share of that noise with which the trained flow runs. Less than all of it tidies the faces."""
     backwards: float = 1 / 3
     """The share of training that goes to the way from the target to the source."""
+    align: bool = False
+    """Whether to find and crop the faces of a set that is not aligned already."""
 
     FLAGS = {**Recipe.FLAGS, "rounds": "reflow.rounds", "distill_loss": "distill.loss", "k": "distill.k"}
 

@@ -14,7 +14,7 @@ from shared import processes, seeds
 from shared.data.cache import cache_key
 from shared.data.datasets.image_sets import ImageSet
 from shared.data.pixels.batches import spread
-from shared.data.pixels.squares import load_pixels
+from shared.data.pixels.squares import Pixels, load_pixels
 from shared.flow.matching import FlowMatching
 from shared.flow.objectives import FeatureObjective, Objective, squared_error
 from shared.flow.times import logit_normal
@@ -37,6 +37,7 @@ from translate.core.probe import DatasetProbe
 from translate.core.record import Record
 from translate.core.training import CPU, Job, Training
 from translate.core.views import Views
+from translate.tokens.aligning import Alignment
 from translate.tokens.distilling import AdversarialDistillation
 from translate.tokens.pairing import TokenPairing
 from translate.tokens.polish import Polish
@@ -52,14 +53,17 @@ class TokenTraining(Training[TokenRecipe]):
     probe: DatasetProbe
     pretrained: Run | None
     """The run whose encoder and decoder this one takes over."""
+    alignment: Alignment | None
 
     @classmethod
     def prepare(cls, recipe: TokenRecipe, sets: Sequence[ImageSet], job: Job) -> Self:
         recipe = (recipe.capped(job.cap) if job.cap else recipe).fitted()
         pixels = [load_pixels(spread(images.train, recipe.images), recipe.size) for images in sets]
-        probe = DatasetProbe([side.files for side in pixels], recipe.size, recipe.encoder, job.device)
+        alignment = Alignment.find(pixels, job) if recipe.align else None
+        pixels = alignment.cropped([images.name for images in sets]) if alignment else pixels
+        probe = DatasetProbe([side.array for side in pixels], recipe.encoder, job.device)
         pretrained = processes.on_main(lambda: choose_codec(job, recipe, probe))
-        return cls(recipe, pixels, job, probe=probe, pretrained=pretrained)
+        return cls(recipe, pixels, job, probe=probe, pretrained=pretrained, alignment=alignment)
 
     @property
     def recorded(self) -> dict[str, Any]:
@@ -75,6 +79,14 @@ class TokenTraining(Training[TokenRecipe]):
     @property
     def teachers(self) -> list[Run]:
         return [run for run in (self.job.init, self.pretrained) if run]
+
+    @property
+    def seen(self) -> Sequence[Pixels]:
+        return self.alignment.originals if self.alignment else self.pixels
+
+    def keep_in(self, run: Run) -> None:
+        if self.alignment:
+            self.alignment.keep_in(run, self.pixels)
 
     def plan(self, wanted: Collection[str], finished: Collection[str] = ()) -> list[Stage]:
         recipe, last = self.recipe, self.recipe.distill
