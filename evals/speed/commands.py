@@ -136,6 +136,7 @@ def _translating(folder: Path, options: Options) -> Iterator[Case]:
     photo.save(folder / "photo.jpg")
     for given, name in {"1 face": "face.png", "4032 × 3024 px": "photo.jpg", "200 faces": "faces"}.items():
         yield _command(given, f"translate.apply wild2dog {name} --out translated")
+        yield _command(given.replace("face", "image"), f"translate.apply horse2zebra {name} --out striped")
     yield "Translator", "4032 × 3024 px", ["-c", _TRANSLATE]
     yield _command("200 faces", "evals.translation faces translated --quick --out scores")
 

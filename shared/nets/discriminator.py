@@ -61,7 +61,7 @@ class ProjectedDiscriminator(nn.Module):
         self.networks, self.heads = nn.ModuleList(maps), nn.ModuleList()
         for layer in self.networks.modules():
             if hasattr(layer, "fused_attn"):
-                layer.fused_attn = device.type == "cuda"
+                layer.fused_attn = device.type == "cuda"  # type: ignore[assignment]
         self.shapes = [shape for network in maps for shape in network.shapes]
         self.channels = sum(channels for *_, channels in self.shapes)
 

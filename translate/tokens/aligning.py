@@ -19,7 +19,7 @@ from torch import Tensor
 from shared import processes
 from shared.data.cache import cache_folder, cache_key
 from shared.data.images import Skipped, printable, read_ahead, read_image
-from shared.data.pixels.batches import spread
+from shared.data.pixels.batches import spread, thumbnails, to_pixels
 from shared.data.pixels.squares import Pixels
 from shared.errors import UserError
 from shared.messages import log, progress
@@ -81,7 +81,7 @@ class Alignment:
         count = min(_SHEET_ROWS * _SHEET_COLUMNS, *(len(pixels.array) for pixels in cropped))
         columns = min(count, _SHEET_COLUMNS)
         shown = np.concatenate([spread(pixels.array, count // columns * columns) for pixels in cropped])
-        small = np.stack([Image.fromarray(crop).resize((_SHEET_SIDE, _SHEET_SIDE)) for crop in shown])
+        small = to_pixels(thumbnails(shown, _SHEET_SIDE))
         save_png(run.folder / SHEET, image_grid(np.split(small, len(small) // columns)))
         log.info(f"A sheet of the crops is {run.folder / SHEET}.")
 
