@@ -110,8 +110,7 @@ def _poses(pixels: Pixels, finder: Finder) -> Tensor:
     """They are kept in the user's cache as they are found. A photo with no subject has NaN."""
 
     def pose_of(photo: Image.Image) -> Tensor:
-        views = finder.find(photo)
-        return torch.tensor(views[0].tight if views else [math.nan] * 4) / _units(photo)
+        return torch.tensor(finder.first(photo) or [math.nan] * 4) / _units(photo)
 
     def search(rows: Tensor) -> Tensor:
         return torch.stack([pose_of(_read(pixels.files[row])) for row in rows.tolist()])

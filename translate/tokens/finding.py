@@ -80,6 +80,10 @@ class Finder:
             views += [view] * all(not kept.pose.overlaps(view.pose) for kept in views)
         return views if every else views[:1]
 
+    def first(self, photo: Image.Image) -> Pose | None:
+        """The first subject that the search meets, in the template's own framing."""
+        return next((view.tight for _, view in self._candidates(photo, 1, [])), None)
+
     def guess(self, photo: Image.Image) -> Pose:
         """Where the template fits best, however poorly, in its own framing."""
         return self._refined(photo, next(self._scan(photo, *_SCANS[0], 1, -math.inf)), -math.inf).tight
