@@ -6,10 +6,12 @@ import math
 import numpy as np
 import pytest
 import torch
+import torch.nn.functional as F
 from PIL import Image
 
 from shared.data.pixels.squares import load_pixels
 from shared.errors import UserError
+from translate.core.probe import magnification
 from translate.core.training import CPU, Job
 from translate.domains import Origin, is_seen
 from translate.pipeline import train_translator
@@ -39,6 +41,16 @@ def test_turned_faces_in_landscapes_come_back_upright_and_an_aligned_set_stays(k
     assert alignment.cropped(["cats", "dogs"])[1] is dogs
 
 
+def test_magnification_is_the_zoom_between_two_maps():
+    coarse = torch.randn(1, 24, 5, 5, generator=torch.Generator().manual_seed(0))
+    whole = F.interpolate(coarse, 64, mode="bicubic")
+    wide, close = (
+        F.adaptive_avg_pool2d(maps, 16)[0].permute(1, 2, 0) for maps in (whole, whole[..., 8:56, 8:56])
+    )
+    found = [magnification(*pair) for pair in ((wide, close), (close, wide), (wide, wide))]
+    assert found == pytest.approx([4 / 3, 3 / 4, 1], rel=0.05)
+
+
 def test_overhang_is_the_share_beyond_the_photo():
     photo = Image.new("RGB", (100, 100))
     assert [Pose(x, y, 40).overhang(photo) for x, y in ((50, 50), (0, 50), (0, 0))] == [0, 0.5, 0.75]
@@ -49,7 +61,7 @@ def searched(monkeypatch, *poses):
     """Every set is loose, and has these poses in its first photos. The others have a good one."""
     rows = torch.tensor([*poses, *[(0.5, 0.5, 0.9, 0.0)] * 8][:8]).half()
     monkeypatch.setattr(aligning, "_congealed", lambda *_: None)
-    monkeypatch.setattr(aligning, "shows_subjects", lambda *_: False)
+    monkeypatch.setattr(aligning, "needs_cropping", lambda *_: [True, True])
     monkeypatch.setattr(aligning, "_poses", lambda *_: rows)
 
 

@@ -25,6 +25,8 @@ Content = Literal["small images", "aligned subjects", "whole scenes"]
 LOOKED_AT, FEWEST, SMALLEST = 32, 6, 128
 ALIGNED = 0.09
 """`alignment` is 0.13 to 0.26 in sets of faces, and 0.04 to 0.06 in sets of scenes or loose objects."""
+FRAMED_ALIKE = 1.22
+"""`magnification` is at most 1.16 between AFHQ's animals and CelebA-HQ's people, and 1.3 for close crops."""
 REPEATED = 0.15
 """`repetition` is under 0.05 in sets of different photos."""
 SUITED = 0.75
@@ -76,13 +78,23 @@ def typical_side(files: list[Path]) -> int:
 
 def shows_subjects(sets: Sequence[np.ndarray], device: torch.device) -> bool:
     """Whether all `sets` are of subjects in one framing, and not of scenes, even from fixed cameras."""
-    samples = [spread(images, LOOKED_AT) for images in sets]
-    return all(
-        len(images) >= FEWEST
-        and repetition(images) < REPEATED
-        and alignment(backbone_tokens(images, EncoderConfig(), device)) > ALIGNED
-        for images in samples
-    )
+    return not any(needs_cropping(sets, device))
+
+
+def needs_cropping(sets: Sequence[np.ndarray], device: torch.device) -> list[bool]:
+    """For each set, whether it is not aligned, or shows its subject smaller than another that is."""
+    means = [_mean_if_aligned(spread(images, LOOKED_AT), device) for images in sets]
+    aligned = [mean for mean in means if mean is not None]
+    return [
+        mean is None or any(magnification(mean, other) > FRAMED_ALIKE for other in aligned) for mean in means
+    ]
+
+
+def _mean_if_aligned(images: np.ndarray, device: torch.device) -> Tensor | None:
+    if len(images) < FEWEST or repetition(images) >= REPEATED:
+        return None
+    tokens = backbone_tokens(images, EncoderConfig(), device)
+    return tokens.mean(0) if alignment(tokens) > ALIGNED else None
 
 
 def backbone_tokens(images: np.ndarray, config: EncoderConfig, device: torch.device) -> Tensor:
@@ -97,6 +109,22 @@ def alignment(tokens: Tensor) -> float:
     within = tokens - tokens.mean(2, keepdim=True)
     chance = within.var(0).sum(-1).mean() / len(tokens)
     return float((within.mean(0).square().sum(-1).mean() - chance) / tokens.flatten(0, 2).var(0).sum())
+
+
+def magnification(first: Tensor, second: Tensor) -> float:
+    """How much larger the subject is in the `second` of two mean token maps, (H, W, width)."""
+    zooms, shifts = torch.cartesian_prod(1.05 ** torch.arange(-12, 13), torch.linspace(-0.2, 0.2, 9)).T
+
+    def middles(tokens: Tensor, sign: int) -> Tensor:
+        side, zero = 0.7 * zooms ** (sign / 2), torch.zeros_like(zooms)
+        views = torch.stack([side, zero, zero, zero, side, sign * shifts], dim=1).view(-1, 2, 3)
+        maps = (
+            F.normalize(tokens - tokens.mean((0, 1)), dim=-1).permute(2, 0, 1).expand(len(views), -1, -1, -1)
+        )
+        grid = F.affine_grid(views, [len(views), 1, 8, 8], align_corners=False)
+        return F.grid_sample(maps, grid, padding_mode="border", align_corners=False)
+
+    return float(zooms[F.cosine_similarity(middles(first, -1), middles(second, 1)).mean((1, 2)).argmax()])
 
 
 def repetition(images: np.ndarray) -> float:

@@ -30,7 +30,7 @@ from shared.runs.folder import Run
 from shared.runs.networks import load_network
 from shared.runs.rows import stored_rows
 from shared.runs.tensors import checksum, load_tensors, save_tensors
-from translate.core.probe import FEWEST, LOOKED_AT, backbone_tokens, shows_subjects
+from translate.core.probe import FEWEST, LOOKED_AT, backbone_tokens, needs_cropping
 from translate.core.runs import BUNDLED
 from translate.core.training import CPU, Job
 from translate.tokens.finding import Finder
@@ -57,7 +57,7 @@ class Alignment:
         """A resumed run keeps its poses, which another device might find a little elsewhere."""
         if job.earlier and (job.earlier.folder / POSES).is_file():
             return cls(originals, load_tensors(job.earlier.folder / POSES)[0])
-        loose = processes.on_main(lambda: [not shows_subjects([p.array], job.device) for p in originals])
+        loose = processes.on_main(lambda: needs_cropping([pixels.array for pixels in originals], job.device))
         if not any(loose):
             return cls(originals, {})
         encoder = TokenEncoder(EncoderConfig()).to(job.device)
