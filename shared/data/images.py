@@ -15,7 +15,7 @@ import numpy as np
 from PIL import Image, UnidentifiedImageError
 
 from shared.data.decoding import Unsupported
-from shared.data.decoding.appearance import as_shown
+from shared.data.decoding.appearance import as_shown, is_as_shown
 from shared.data.decoding.formats import FORMATS, MAX_PIXELS, decoded, frame_count, from_samples, is_deep
 from shared.data.decoding.stored import Stored
 from shared.errors import UserError
@@ -66,6 +66,12 @@ def read_image(path: str | Path, at_least: int | None = None) -> Image.Image:
         wanted = math.ceil(math.sqrt(image.width * image.height / _KEPT_WHOLE))
         allowed = min(image.size) // at_least if at_least else 1
         return to_rgb(image, max(1, min(wanted, allowed)))
+
+
+def read_through(path: Path, change: Callable[[Image.Image], T]) -> T:
+    """``change(read_image(path))``, without copying a large image first. ``change`` must not keep it."""
+    with _opened(path) as file, decoded(file, None) as image:
+        return change(image if is_as_shown(image) else to_rgb(image))
 
 
 def read_photo(path: Path) -> tuple[Image.Image, Stored]:

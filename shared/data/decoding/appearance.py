@@ -38,6 +38,12 @@ def as_shown(image: Image.Image, reduction: int = 1) -> Image.Image:
     return shown
 
 
+def is_as_shown(image: Image.Image) -> bool:
+    """Whether ``as_shown`` would only copy ``image``."""
+    is_plain = image.mode == "RGB" and not image.has_transparency_data and orientation(image) not in _UPRIGHT
+    return is_plain and to_srgb(image.info.get("icc_profile"), "RGB") is None
+
+
 def orientation(image: Image.Image) -> int:
     """The EXIF orientation. ``ImageOps.exif_transpose`` also rewrites other tags, and fails on bad ones."""
     try:

@@ -20,7 +20,7 @@ from shared.data.cache import cache_folder, cache_key
 from shared.data.domain import Domain
 from shared.data.features.appearance import NAMES, appearance_of
 from shared.data.features.large_arrays import scratch_array
-from shared.data.images import Skipped, content_digests, read_ahead, read_image
+from shared.data.images import Skipped, content_digests, read_ahead, read_through
 from shared.devices import has_bfloat16, has_int8
 from shared.errors import UserError
 from shared.messages import log, progress
@@ -208,4 +208,4 @@ def read_framed(path: Path, framing: Framing) -> np.ndarray:
     It is decoded whole. A JPEG decoder's own reduction is faster, but gives other pixels than a PNG of the
     same picture, an export or the user's own service would.
     """
-    return framing(read_image(path))
+    return read_through(path, framing)
