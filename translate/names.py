@@ -8,7 +8,7 @@ from shared.errors import UserError
 
 KIND = "translation"
 STAGES = ("classifier", "flow", "reflow", "distill")
-_OTHER_STAGES = ("encoder", "decoder", "student", "sketch", "renderer")
+_OTHER_STAGES = ("encoder", "decoder", "sketch", "renderer")
 
 Space = Literal["tokens", "scenes", "pixels"]
 CouplingName = Literal["plan", "minibatch", "independent"]

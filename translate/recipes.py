@@ -55,5 +55,5 @@ class Preset:
 
 PRESETS = {
     name: Preset({space: kind.presets[name] for space, kind in KINDS.items() if name in kind.presets})
-    for name in ("cpu", "gpu", "large", "paper")
+    for name in ("cpu", "gpu", "paper")
 }

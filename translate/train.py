@@ -31,8 +31,8 @@ class Options:
     """The dataset's folder or its parent. Without it, the dataset is downloaded."""
     out: Path | None = None
     """The run's folder. By default runs/<source>2<target>, with -trial under --steps."""
-    preset: Literal["cpu", "gpu", "large", "paper"] | None = None
-    """By default gpu with a CUDA device, and cpu otherwise and for digits. large is for faces at 512 px."""
+    preset: Literal["cpu", "gpu", "paper"] | None = None
+    """By default gpu with a CUDA device, and cpu otherwise and for digits."""
     space: Space | None = None
     """tokens redraws aligned subjects such as faces; scenes changes whole photos; pixels is the paper's way,
     and suits small images. By default, by the data."""
@@ -83,8 +83,6 @@ class Options:
     """The first flow's steps."""
     distill_steps: int | None = None
     """The distillation's steps."""
-    critic_steps: int | None = None
-    """On tokens, in the gpu preset: the steps in which the distilled field then learns from a critic."""
     polish_steps: int | None = None
     """On tokens: the steps in which the decoder then learns from the flow's results."""
     renderer_steps: int | None = None

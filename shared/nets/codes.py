@@ -32,8 +32,8 @@ def thumbnail(codes: Tensor) -> Tensor:
 
 def directed(codes: Tensor, backwards: Tensor | bool) -> Tensor:
     """The points for `codes`. A field leaves their direction as it is."""
-    flags = backwards.to(codes) if isinstance(backwards, Tensor) else codes.new_full((1,), backwards)
-    return torch.cat([codes, flags.view(-1, 1, 1, 1).expand_as(codes[:, :1])], dim=1)
+    flags = torch.as_tensor(backwards).to(codes).view(-1, 1, 1, 1)
+    return torch.cat([codes, flags.expand_as(codes[:, :1])], dim=1)
 
 
 def undirected(points: Tensor) -> Tensor:

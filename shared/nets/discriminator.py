@@ -59,9 +59,6 @@ class ProjectedDiscriminator(nn.Module):
         super().__init__()
         maps = [for_inference(FeatureMaps(n.backbone, n.size, n.layers), device, bfloat16) for n in networks]
         self.networks, self.heads = nn.ModuleList(maps), nn.ModuleList()
-        for layer in self.networks.modules():
-            if hasattr(layer, "fused_attn"):
-                layer.fused_attn = device.type == "cuda"  # type: ignore[assignment]
         self.shapes = [shape for network in maps for shape in network.shapes]
         self.channels = sum(channels for *_, channels in self.shapes)
 
@@ -69,32 +66,24 @@ class ProjectedDiscriminator(nn.Module):
         """All the maps of images in [-1, 1], as one vector an image."""
         return torch.cat([network(images) for network in self.networks], dim=1)
 
-    def add_heads(self, real: Tensor, width: int, classes: int = 1) -> None:
-        self.heads.extend(Head(sample, width, classes) for sample in split_maps(real, self.shapes))
+    def add_heads(self, real: Tensor, width: int) -> None:
+        self.heads.extend(Head(sample, width) for sample in split_maps(real, self.shapes))
 
-    def forward(
-        self, fake: Tensor, real: Tensor, classes: Tensor | None = None
-    ) -> tuple[Tensor, Tensor, list[Tensor]]:
+    def forward(self, fake: Tensor, real: Tensor) -> tuple[Tensor, Tensor, list[Tensor]]:
         """From features: the generator's and discriminator's hinge losses, and scaled differences of maps.
 
-        The heads are constants in the first loss, and `fake` is one in the second. With `classes` (B,),
-        each row is scored as an image of its class.
+        The heads are constants in the first loss, and `fake` is one in the second.
         """
-
-        def scores(head: Head, maps: Tensor) -> Tensor:
-            return head(maps) if classes is None else head(maps).take_along_dim(classes.view(-1, 1, 1, 1), 1)
-
         generator, discriminator, differences = [], [], []
         maps = split_maps(fake, self.shapes), split_maps(real, self.shapes)
         for head, fake_map, real_map in zip(self.heads, *maps, strict=True):
             assert isinstance(head, Head)
             differences.append((fake_map - real_map) * head.scale.to(fake_map))
-            generator.append(-scores(head.requires_grad_(False), fake_map).mean())
+            generator.append(-head.requires_grad_(False)(fake_map).mean())
             with parametrize.cached():
                 head.requires_grad_(True)
                 discriminator.append(
-                    F.relu(1 + scores(head, fake_map.detach())).mean()
-                    + F.relu(1 - scores(head, real_map)).mean()
+                    F.relu(1 + head(fake_map.detach())).mean() + F.relu(1 - head(real_map)).mean()
                 )
         return torch.stack(generator).mean(), torch.stack(discriminator).mean(), differences
 

@@ -85,12 +85,5 @@ def crops(maps: Tensor, corners: Tensor, side: int) -> Tensor:
     return maps.permute(0, 2, 3, 1)[items, rows[:, :, None], columns[:, None]].permute(0, 3, 1, 2)
 
 
-def without_grain(images: Tensor) -> Tensor:
-    """Sub-pixel convolutions leave a grain of single pixels, which a 3 × 3 filter removes."""
-    padded = F.pad(images, (1, 1, 1, 1), mode="replicate")
-    rows = padded[:, :, :-2] + 3.5 * padded[:, :, 1:-1] + padded[:, :, 2:]
-    return (rows[..., :-2] + 3.5 * rows[..., 1:-1] + rows[..., 2:]) / 5.5**2
-
-
 def _doubled(image: Tensor) -> Tensor:
     return F.interpolate(image.contiguous(), scale_factor=2, mode="bilinear")

@@ -71,8 +71,6 @@ class FlowModel:
     def batch(self) -> int:
         """How many points to solve for at a time."""
         values = _VALUES_PER_BATCH["cpu" if self.device.type == "cpu" else "gpu"]
-        if self.device.type == "cuda":  # for each 8 GB of the card
-            values *= max(1, torch.cuda.get_device_properties(self.device).total_memory // 2**33)
         return max(1, values // math.prod(self.shape))
 
     def noise(self, items: Iterable[int], seed: int = 0) -> Tensor:

@@ -23,7 +23,6 @@ from shared.stages.pairs import Ends, Pairs, teacher_pairs
 from shared.training.loop import train
 from shared.training.schedule import Schedule
 from shared.training.task import Task
-from shared.training.trainer import is_replayed
 
 Build = Callable[[Any, Callable[[], Coupling]], Task]
 """`build(network, pairs)` makes a task from the parent's network, if any; `pairs()` makes its pairs."""
@@ -104,7 +103,7 @@ class Runner:
             task = stage.task(parent, partial(self._pairs, stage))
         network = task.model
         if stage.schedule is not None:
-            if compiled and not is_replayed(task, self.device):  # a replay is as quick, and starts at once
+            if compiled:
                 network.compile()  # in place: names in checkpoints stay, and the average is a plain copy
             network = train(
                 task,

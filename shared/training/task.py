@@ -14,11 +14,8 @@ class Task(nn.Module):
     returns named losses, each a mean over the rows. Their sum is minimised.
     """
 
-    replayable = False
-    """Whether a GPU may replay `forward` as a CUDA graph, while threads draw the next batches.
-
-    `forward` then does the same for all batches of one shape, and `draw` changes nothing.
-    """
+    prefetch = False
+    """Whether `draw` is slow and may run a step ahead in a thread, where the device is not the CPU."""
 
     def __init__(self, model: nn.Module) -> None:
         super().__init__()

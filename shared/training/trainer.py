@@ -3,7 +3,6 @@
 import copy
 import warnings
 from collections import defaultdict
-from collections.abc import Callable
 from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
@@ -18,19 +17,14 @@ from shared.errors import UserError
 from shared.runs.migrations import migrate_tensor_name
 from shared.runs.tensors import load_tensors, save_tensors
 from shared.training.batch_norm import synchronise_batch_norm
-from shared.training.graphs import Batch, GraphedBackward, Prefetcher
 from shared.training.optimizers import AdamW, Muon
+from shared.training.prefetch import Batch, Prefetcher
 from shared.training.schedule import Schedule
 from shared.training.task import Task
 
 
 class Diverged(UserError):
     """A loss or a gradient is no longer a number."""
-
-
-def is_replayed(task: Task, device: torch.device) -> bool:
-    """Whether the task's steps are CUDA graphs. Those cannot hold the exchange between processes."""
-    return task.replayable and device.type == "cuda" and processes.count() == 1
 
 
 def _distributed(task: Task, schedule: Schedule) -> DistributedDataParallel:
@@ -67,22 +61,19 @@ class Trainer:
         self._averages: list[Tensor] = list(self.averaged.parameters())
         self._buffers = list(zip(task.model.buffers(), self.averaged.buffers(), strict=True))
         self._forward: Any = _distributed(task, schedule) if processes.count() > 1 else task
-        self._draw: Callable[[int], Batch] = lambda step: task.draw(
-            schedule.batch, seeds.generator(seed, "draw", step)
-        )
-        self._graphs: GraphedBackward | None = None
-        if is_replayed(task, device):
-            self._draw = Prefetcher(self._draw)
-            self._graphs = GraphedBackward(self._backward, self._trained, device)
+
+        def draw(step: int) -> Batch:
+            return task.draw(schedule.batch, seeds.generator(seed, "draw", step))
+
+        self._draw = Prefetcher(draw) if task.prefetch and device.type != "cpu" else draw
 
     def step(self) -> dict[str, float]:
         """Take one step and return its losses. A step that diverges changes no weight."""
         batch = self._draw(self.done)
-        for weight in self._trained:
-            weight.grad = None
+        self.task.zero_grad()
         with seeds.seeded(self.seed, "dropout", self.done, processes.rank(), device=self.device):
             try:
-                losses = (self._graphs or self._backward)(batch)
+                losses = self._backward(batch)
             except torch.OutOfMemoryError as error:
                 rows = self.schedule.micro_batch or len(batch[0][processes.share(self.schedule.batch)])
                 raise UserError(

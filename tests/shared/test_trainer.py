@@ -2,6 +2,7 @@ import copy
 import errno
 import os
 import signal
+import threading
 from dataclasses import replace
 from pathlib import Path
 
@@ -16,6 +17,7 @@ from shared.nets.unet import UNet, UNetConfig
 from shared.runs.folder import Run
 from shared.runs.tensors import load_tensors
 from shared.training.loop import read_losses, train
+from shared.training.prefetch import Prefetcher
 from shared.training.schedule import Schedule
 from shared.training.trainer import Trainer
 
@@ -143,3 +145,14 @@ def test_one_cycle_follows_torchs():
         assert ours.rate_factor(step) == pytest.approx(reference.get_last_lr()[0], abs=0.01)
         optimizer.step()
         reference.step()
+
+
+def test_prefetching_gives_each_step_its_own_batch_from_a_thread():
+    draw = Prefetcher(lambda step: (step, threading.current_thread() is threading.main_thread()))
+    assert [draw(step) for step in (0, 1, 2, 7, 8)] == [
+        (0, True),
+        (1, False),
+        (2, False),
+        (7, True),
+        (8, False),
+    ]

@@ -30,10 +30,9 @@ from translate.domains import Origin, is_seen
 from translate.kinds import choose_space
 from translate.model import Translator
 from translate.pipeline import train_translator
-from translate.recipes import PRESETS, Preset
+from translate.recipes import PRESETS
 from translate.tokens.drawing import start_noise
 from translate.tokens.pairing import TokenPairing
-from translate.tokens.recipes import CriticStage
 
 CPU = torch.device("cpu")
 FIXTURE = Path(__file__).parents[1] / "fixtures" / "translation-2"
@@ -100,18 +99,6 @@ def test_crashes_end_in_the_same_weights(tiny, photos, tmp_path, monkeypatch, un
     resumed = go("broken")
     for stage in EVERY_STAGE:
         assert resumed.weights(stage).read_bytes() == whole.weights(stage).read_bytes()
-
-
-def test_a_critic_moves_the_distilled_field(tiny, photos, tmp_path, unannounced):
-    recipe = tiny.recipe("tokens")
-    recipe = replace(recipe, critic=CriticStage(recipe.polish.schedule, regression=0, anchor=0))
-    origin, preset = Origin(None, *map(str, photos)), Preset({"tokens": recipe})
-    run = train_translator(origin, preset, tmp_path / "run", stages=["distill"], steps=2, space="tokens")
-    assert run.finished()[-3:] == ["student", "distill", "polish"]
-    student, field = (load_network(run.weights(stage), CPU).last.weight for stage in ("student", "distill"))
-    assert 0 < (student - field).abs().max() < 0.01
-    assert Translator.open(run).stage == "distill" and Translator.open(run).model.steps == 1
-    assert preset.with_flags(distill_loss="l2").recipe("tokens").critic is None
 
 
 def test_a_later_pair_takes_the_decoder_and_a_run_trains_on(tiny, photos, tmp_path, capsys, unannounced):

@@ -190,9 +190,7 @@ def test_each_distillation_loss_brings_its_optimiser():
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-@pytest.mark.parametrize(
-    ("preset", "space"), [("gpu", "tokens"), ("large", "tokens"), ("gpu", "pixels"), ("paper", "pixels")]
-)
+@pytest.mark.parametrize(("preset", "space"), [("gpu", "tokens"), ("gpu", "pixels"), ("paper", "pixels")])
 def test_the_large_presets_fit_in_24_gb(photos, tmp_path, preset, space):
     torch.cuda.reset_peak_memory_stats()
     run = train_translator(

@@ -15,7 +15,7 @@ from shared.data.pixels.batches import to_tensor
 from shared.devices import autocast
 from shared.flow.field import per_sample
 from shared.nets.subject import Subject
-from shared.nets.token_decoder import TokenDecoder, without_grain
+from shared.nets.token_decoder import TokenDecoder
 from shared.runs.networks import load_network
 from shared.stages.model import last_decoder
 from translate.core.drawing import Drawing, NoSubject, Request, Translation
@@ -88,13 +88,8 @@ def composite(results: Tensor, inputs: Tensor, subject: Subject) -> Tensor:
 
     Where the old subject was and the new one is not, the background around it is carried inwards.
     """
-    with torch.autocast(inputs.device.type, enabled=False):
-        return _composite(results, inputs, subject)
-
-
-def _composite(results: Tensor, inputs: Tensor, subject: Subject) -> Tensor:
-    before, after = (((-2 * subject.foreground(c.detach())) - 0.25).clamp(0, 1) for c in (inputs, results))
-    places = torch.cartesian_prod(*(torch.arange(n, device=inputs.device) for n in inputs.shape[2:])).float()
+    before, after = (((-2 * subject.foreground(codes)) - 0.25).clamp(0, 1) for codes in (inputs, results))
+    places = torch.cartesian_prod(*map(torch.arange, inputs.shape[2:])).float()
     weights = (-2 * torch.cdist(places, places)).exp() * before.flatten(1)[:, None] ** 2
     total = weights.sum(-1)[:, None] + 1e-12
     behind = (inputs.flatten(2) @ weights.mT / total).view_as(inputs)
@@ -115,13 +110,21 @@ def subject_change(decoder: TokenDecoder, subject: Subject, path: Tensor, times:
     def draw(codes: Tensor) -> Tensor:
         with autocast(device, "fastest"):
             images = torch.cat([decoder(part.to(device)).float().cpu() for part in codes.split(4)])
-        return without_grain(images.clamp(-1, 1))
+        return _without_grain(images.clamp(-1, 1))
 
     drawn = draw(points)
     if times.min() < 1:
         drawn = (drawn - (1 - shares) * draw(first)) * (shares > 0)
     mask = _mask(torch.maximum(subject.foreground(first), subject.foreground(points)), drawn.shape[-1])
     return LocalAffine(1 - shares * mask, mask * drawn)
+
+
+def _without_grain(images: Tensor) -> Tensor:
+    """Sub-pixel convolutions leave a grain of single pixels, which training's reduced crops hide."""
+    kernel = torch.tensor([1.0, 3.5, 1.0]) / 5.5
+    return F.conv2d(
+        F.pad(images, (1, 1, 1, 1), mode="replicate"), kernel.outer(kernel).expand(3, 1, 3, 3), groups=3
+    )
 
 
 def _mask(foreground: Tensor, size: int) -> Tensor:

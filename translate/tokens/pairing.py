@@ -65,14 +65,14 @@ class TokenPairing:
 
     def starts(self, indices: Tensor) -> Tensor:
         """Start i is a fixed view with fixed noise, so it need not be stored."""
-        noise, views, backwards = torch.empty(len(indices), *self.codes[0].shape[1:]), [], []
-        for index, row in zip(indices.tolist(), noise, strict=True):
+        starts = []
+        for index in indices.tolist():
             generator = seeds.generator(self.seed, "start", index)
-            backwards.append(back := torch.rand((), generator=generator).item() < self.recipe.backwards)
-            views.append(self.codes[back][int(torch.randint(len(self.codes[back]), (), generator=generator))])
-            row.normal_(generator=generator)
-        deviation = self.recipe.noise * self.recipe.truncation
-        return directed(torch.stack(views).float() + deviation * noise, torch.tensor(backwards))
+            back = bool(torch.rand((), generator=generator) < self.recipe.backwards)
+            code = self.codes[back][torch.randint(len(self.codes[back]), (1,), generator=generator)].float()
+            noise = self.recipe.noise * self.recipe.truncation * torch.randn(code.shape, generator=generator)
+            starts.append(directed(code + noise, back))
+        return torch.cat(starts)
 
     def _partners(self, side: int, rows: Tensor, generator: torch.Generator) -> Tensor:
         if self.recipe.flow.coupling == "plan":

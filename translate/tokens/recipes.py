@@ -36,18 +36,6 @@ class FlowStage(StageSettings):
 
 
 @dataclass(frozen=True)
-class CriticStage(StageSettings):
-    """The one-step field learns on, from a discriminator that sees its pictures."""
-
-    regression: float = 4.0
-    """The weight of the squared distance to the codes that the field gave before."""
-    anchor: float = 0.5
-    """That of the squared distance to the input's thumbnail."""
-    moments: float = 10.0
-    """That of the squared gap between the mean features of pictures drawn and real."""
-
-
-@dataclass(frozen=True)
 class DistillStage(StageSettings):
     pairs: Pairs
     k: int = 1
@@ -77,8 +65,6 @@ class TokenRecipe(Recipe):
     reflow: ReflowStage
     distill: DistillStage
     polish: PolishStage
-    critic: CriticStage | None = None
-    """With it, `distill` makes the stage "student", from which this one makes "distill"."""
     noise: float = 1.5
     """The deviation of the noise on the start, on codes of unit variance. Under 1, the cat shows through."""
     truncation: float = 0.9
@@ -97,8 +83,6 @@ class TokenRecipe(Recipe):
     def with_flag(self, flag: str, value: Any) -> Self:
         if flag == "decoder_steps":
             return self.with_stage("decoder", steps=value, always=True)
-        if self.critic and (flag == "distill_loss" or (flag == "k" and value > 1)):
-            return replace(self, critic=None).with_flag(flag, value)
         if flag == "guidance":  # fewer steps, since each takes two evaluations
             pairs = self.reflow.pairs
             pairs = replace(pairs, solver_steps=pairs.solver_steps * 3 // 4, guide="guide", guidance=value)
@@ -146,33 +130,7 @@ CPU = TokenRecipe(
 
 _MANY_PAIRS = replace(_PAIRS, count=100_000, solver_steps=12)
 
-_WHOLE_FACES = ReconstructionConfig(
-    (
-        FeatureNetwork("resnet18.a1_in1k", 224, (0, 1, 2, 3)),
-        FeatureNetwork("deit_tiny_patch16_224.fb_in1k", 224, (3, 7)),
-        FeatureNetwork("vit_small_patch14_dinov2.lvd142m", 224, (2, 5, 8, 11)),
-    ),
-    crop=0.75,
-    width=128,
-    filtered=True,
-)
-_FINE_DRAWING = replace(_DRAWING, steps=10_000, batch=16, rate=1e-3, average=0.998, optimizer="muon")
-_GUIDED_PAIRS = Pairs(100_000, 10, teacher="flow", guide="guide", guidance=0.4)
-
 GPU = TokenRecipe(
-    size=256,
-    network=CPU.network,
-    images=15_000,
-    decoder=DecoderStage(_FINE_DRAWING, _WHOLE_FACES, DecoderConfig(widths=(256, 192, 128, 64))),
-    classifier=CPU.classifier,
-    flow=FlowStage(_muon(4000, 128, 2.5e-3, 0.998)),
-    reflow=ReflowStage(_muon(500, 128, 2e-3), _GUIDED_PAIRS),
-    distill=DistillStage(_muon(2500, 128, 2e-3), _GUIDED_PAIRS),
-    critic=CriticStage(replace(_FINE_DRAWING, steps=1500, rate=1.5e-4, warmup=200, average=0.995)),
-    polish=PolishStage(replace(_FINE_DRAWING, steps=2000, rate=3e-4, warmup=200, average=0.995)),
-)
-
-LARGE = TokenRecipe(
     size=512,
     network=TokenFieldConfig(width=384, blocks=12),
     images=15_000,
@@ -188,4 +146,4 @@ LARGE = TokenRecipe(
     polish=PolishStage(replace(_DRAWING, steps=4000, batch=16, rate=3e-4)),
 )
 
-PRESETS = {"cpu": CPU, "gpu": GPU, "large": LARGE}
+PRESETS = {"cpu": CPU, "gpu": GPU}

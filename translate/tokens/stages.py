@@ -24,13 +24,11 @@ from shared.nets.token_decoder import TokenDecoder
 from shared.nets.token_field import TokenField
 from shared.runs.folder import Run
 from shared.runs.networks import load_network
-from shared.runs.settings import members
 from shared.runs.tensors import checksum, stored_checksum
 from shared.stages.codecs import TokenCodec
 from shared.stages.model import choose_stage, flow_stages
-from shared.stages.pairs import Pairs
 from shared.stages.refit import distill_stage, reflow_stages
-from shared.stages.runner import Build, Stage
+from shared.stages.runner import Stage
 from shared.training.task import Task
 from translate.core.classifier import DomainClassification
 from translate.core.probe import DatasetProbe
@@ -38,7 +36,6 @@ from translate.core.record import Record
 from translate.core.training import CPU, Job, Training
 from translate.core.views import Views
 from translate.tokens.aligning import Alignment
-from translate.tokens.distilling import AdversarialDistillation
 from translate.tokens.pairing import TokenPairing
 from translate.tokens.polish import Polish
 from translate.tokens.pretrained import choose_codec
@@ -108,18 +105,13 @@ class TokenTraining(Training[TokenRecipe]):
         stages += rounds[:1] + [replace(stage, pairs=unguided) for stage in rounds[1:]]
         if "distill" in wanted:
             pairs = last.pairs if len(rounds) < 2 else unguided
-            stages += self._last_stages(names[-1], pairs)
-        return [replace(stage, task=_replayable(stage.task)) for stage in stages]
-
-    def _last_stages(self, flow: str, pairs: Pairs) -> list[Stage]:
-        last, critic, polish = self.recipe.distill, self.recipe.critic, self.recipe.polish
-        stages = [
-            distill_stage("student" if critic else "distill", flow, last.schedule, pairs, last.k, "l2", {})
-        ]
-        if critic:
-            settings = members(critic, {"k": 1, "loss": "decoded"})
-            stages.append(Stage("distill", "student", critic.schedule, self._criticise, settings))
-        return [*stages, Stage("polish", "distill", polish.schedule, self._polish, polish, auxiliary=True)]
+            stages.append(distill_stage("distill", names[-1], last.schedule, pairs, last.k, "l2", {}))
+            stages.append(
+                Stage(
+                    "polish", "distill", recipe.polish.schedule, self._polish, recipe.polish, auxiliary=True
+                )
+            )
+        return stages
 
     def field(self) -> nn.Module:
         return TokenField(self.recipe.network)
@@ -169,15 +161,10 @@ class TokenTraining(Training[TokenRecipe]):
             self._new_decoder(), self._views, stage.losses, self.job.device, stage.schedule.precision
         )
 
-    def _criticise(self, field: nn.Module, _: object) -> Task:
-        return AdversarialDistillation(field, *self._painters(), self._views, self.recipe, self.job.device)
-
     def _polish(self, field: nn.Module, _: object) -> Task:
-        return Polish(field, *self._painters(), self._views, self.recipe, self.job.device)
-
-    def _painters(self) -> tuple[TokenDecoder, Subject]:
+        decoder = self.trained("decoder", self._new_decoder)
         subject = self.trained("subject", lambda: self._subject().model)
-        return self.trained("decoder", self._new_decoder), subject
+        return Polish(decoder, self._views, field, subject, self.recipe, self.job.device)
 
     def _subject(self, *_: object) -> Task:
         config = SubjectConfig(self.recipe.encoder.width, self.recipe.encoder.channels)
@@ -204,17 +191,6 @@ class TokenTraining(Training[TokenRecipe]):
         x0, x1 = self.pairing(16, seeds.generator(self.job.seed, "gain"))
         objective.calibrate((x0 + x1) / 2, x1 - x0)
         return objective
-
-
-def _replayable(build: Build) -> Build:
-    """All networks on tokens are small, and all their tasks can be replayed."""
-
-    def task(*arguments: Any) -> Task:
-        built = build(*arguments)
-        built.replayable = True
-        return built
-
-    return task
 
 
 def _first_flow(run: Run) -> Path:
