@@ -13,7 +13,7 @@ from PIL import Image
 ROOT = Path(__file__).parents[1]
 PACKAGES = ("shared", "adapt", "translate", "evals", "demos")
 COMMANDS = """adapt.run adapt.apply adapt.export translate.train translate.apply shared.generate demos.app
-translate.pack demos.toy evals.calibration evals.deployment evals.scenes
+translate.pack demos.toy evals.calibration evals.calibration.features evals.deployment evals.scenes
 evals.table2 evals.adaptation evals.harm evals.translation evals.ablation evals.generation evals.speed"""
 
 

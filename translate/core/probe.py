@@ -78,12 +78,12 @@ def typical_side(files: list[Path]) -> int:
 
 def shows_subjects(sets: Sequence[np.ndarray], device: torch.device) -> bool:
     """Whether all `sets` are of subjects in one framing, and not of scenes, even from fixed cameras."""
-    return not any(needs_cropping(sets, device))
+    return all(_mean_if_aligned(images, device) is not None for images in sets)
 
 
 def needs_cropping(sets: Sequence[np.ndarray], device: torch.device) -> list[bool]:
     """For each set, whether it is not aligned, or shows its subject smaller than another that is."""
-    means = [_mean_if_aligned(spread(images, LOOKED_AT), device) for images in sets]
+    means = [_mean_if_aligned(images, device) for images in sets]
     aligned = [mean for mean in means if mean is not None]
     return [
         mean is None or any(magnification(mean, other) > FRAMED_ALIKE for other in aligned) for mean in means
@@ -91,6 +91,7 @@ def needs_cropping(sets: Sequence[np.ndarray], device: torch.device) -> list[boo
 
 
 def _mean_if_aligned(images: np.ndarray, device: torch.device) -> Tensor | None:
+    images = spread(images, LOOKED_AT)
     if len(images) < FEWEST or repetition(images) >= REPEATED:
         return None
     tokens = backbone_tokens(images, EncoderConfig(), device)
