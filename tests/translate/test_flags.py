@@ -20,6 +20,7 @@ FLAGS = {
     "size": (128, "size"),
     "augment": ("none", "augment"),
     "noise": (0.77, "noise"),
+    "align": (True, "align"),
     "coupling": ("minibatch", "flow.coupling"),
     "eq20": (0.77, "flow.eq20"),
     "layer": (1, "flow.layer"),
