@@ -4,7 +4,7 @@ import onnx
 import onnx.parser
 from onnx.helper import make_node
 
-_ROTATION = _ROTATION = """
+_ROTATION = """
 rotation (shares, doubt) => (probabilities, unknown)
 <int64[1] zero = {0}, int64[1] one = {1}, int64[1] two = {2}, int64[1] last = {3},
  int64[1] end = {9223372036854775807}, int64[2] inner = {1, 2}, int64[3] others = {1, 2, 3}> {
