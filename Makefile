@@ -1,5 +1,6 @@
-NEW_ENOUGH := -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null
-PYTHON ?= python3 python3.13 python3.12 python3.11 python3.14 python
+VERSION := $(shell cat $(dir $(lastword $(MAKEFILE_LIST))).python-version)
+IS_VERSION := -c 'import sys; sys.exit(not sys.version.startswith("$(VERSION)."))' 2>/dev/null
+PYTHON ?= python$(VERSION) python3 python
 BIN := .venv/bin
 
 .PHONY: run demo test lint venv
@@ -19,16 +20,16 @@ lint: .venv/.installed-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# A .venv that is absent, too old or without its interpreter is made afresh.
-ifeq ($(shell $(BIN)/python $(NEW_ENOUGH) && echo sound),)
+# A .venv that is absent, of another Python or without its interpreter is made afresh.
+ifeq ($(shell $(BIN)/python $(IS_VERSION) && echo sound),)
 .venv/.installed .venv/.installed-dev: venv
 endif
 
 venv:
 	@for python in $(PYTHON); do \
-	  if $$python $(NEW_ENOUGH); then exec $$python -m venv --clear .venv; fi; \
+	  if $$python $(IS_VERSION); then exec $$python -m venv --clear .venv; fi; \
 	done; \
-	echo "Straightflow needs Python 3.11 or later. Install one, or name it: make PYTHON=/path/to/python" >&2; \
+	echo "Straightflow needs Python $(VERSION). Install it, or name it: make PYTHON=/path/to/python" >&2; \
 	exit 1
 
 .venv/.installed: pyproject.toml

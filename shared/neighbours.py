@@ -1,7 +1,5 @@
 """Nearest neighbours through faiss: exact in small sets, approximate in large ones."""
 
-from __future__ import annotations
-
 import math
 import sys
 from typing import Any, Literal

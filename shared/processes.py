@@ -12,14 +12,13 @@ from collections.abc import Callable
 from contextvars import ContextVar
 from datetime import timedelta
 from functools import cache
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 import torch.distributed as dist
 
 from shared.errors import UserError
 
-T = TypeVar("T")
 _alone = ContextVar("alone", default=False)
 
 
@@ -63,7 +62,7 @@ def share(size: int) -> slice:
     return slice(size * rank() // count(), size * (rank() + 1) // count())
 
 
-def gather(value: T) -> list[T]:
+def gather[T](value: T) -> list[T]:
     """Every process's `value`, in rank order."""
     if count() == 1:
         return [value]
@@ -73,7 +72,7 @@ def gather(value: T) -> list[T]:
     return values
 
 
-def on_main(work: Callable[[], T]) -> T:
+def on_main[T](work: Callable[[], T]) -> T:
     """Do `work` in the main process while the others wait. All get its result, or its refusal."""
     if count() == 1:
         return work()

@@ -60,7 +60,7 @@ def test_help_answers_without_loading_torch(site, tmp_path, command):
 
 
 @pytest.mark.skipif(not shutil.which("make"), reason="needs make")
-def test_make_replaces_an_old_venv_with_a_python_that_is_new_enough(tmp_path):
+def test_make_replaces_the_venv_of_another_python(tmp_path):
     def script(name, body):
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(f"#!/bin/sh\n{body}\n")
@@ -74,7 +74,7 @@ def test_make_replaces_an_old_venv_with_a_python_that_is_new_enough(tmp_path):
     script("old", "exit 1")
     script("new", 'echo "$*" >> calls; case "$2" in venv) cp new .venv/bin/python;; esac')
     refused = make("./old")
-    assert refused.returncode and "Python 3.11" in refused.stderr and not (tmp_path / ".venv").exists()
+    assert refused.returncode and "Python 3.14" in refused.stderr and not (tmp_path / ".venv").exists()
 
     script(".venv/bin/python", "exit 1")
     (tmp_path / ".venv/.installed").touch()

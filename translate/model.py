@@ -42,7 +42,7 @@ class Translator:
     drawing: Drawing
 
     @classmethod
-    def open(cls, name: Run | Path | str, stage: str | None = None, device: Device = "auto") -> "Translator":
+    def open(cls, name: Run | Path | str, stage: str | None = None, device: Device = "auto") -> Translator:
         """Load `stage` of a run or a bundled model; by default the last one."""
         run = find_run(name)
         stage = choose_stage(run, stage_name(stage) if stage else default_stage(run))
@@ -51,7 +51,7 @@ class Translator:
     @classmethod
     def assemble(
         cls, run: Run, stage: str, device: torch.device, live: Mapping[str, nn.Module]
-    ) -> "Translator":
+    ) -> Translator:
         """`live` has, by stage, networks that are still in training."""
         model = open_model(run, stage, device, network=live.get(stage))
         return cls(stage, kind_of(run).drawing(run, model, live))

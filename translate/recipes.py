@@ -18,11 +18,11 @@ class Preset:
     ruled_out: Mapping[Space, str] = field(default_factory=dict)
     """The reason for each kind that a change has ruled out."""
 
-    def with_stage(self, stage: str, **changes: Any) -> "Preset":
+    def with_stage(self, stage: str, **changes: Any) -> Preset:
         """A copy with some settings of one stage, or of its schedule, replaced. None changes nothing."""
         return self._changed(lambda recipe: recipe.with_stage(stage, **changes))
 
-    def with_flags(self, **flags: Any) -> "Preset":
+    def with_flags(self, **flags: Any) -> Preset:
         """A copy as flags of `translate.train` ask, in the order given. None changes nothing."""
 
         def change(recipe: Recipe) -> Recipe:
@@ -40,7 +40,7 @@ class Preset:
             raise UserError(f"This run is on {space}, {reason}, where {cause}; that needs `space` {others}.")
         return self.recipes[space]
 
-    def _changed(self, change: Callable[[Recipe], Recipe]) -> "Preset":
+    def _changed(self, change: Callable[[Recipe], Recipe]) -> Preset:
         recipes, reasons = {}, {}
         for space, recipe in self.recipes.items():
             try:

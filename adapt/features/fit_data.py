@@ -38,7 +38,7 @@ class Sample:
     points: Tensor
     labels: Tensor
 
-    def take(self, kept: Tensor) -> "Sample":
+    def take(self, kept: Tensor) -> Sample:
         return Sample(self.rows[kept.numpy()], self.points[kept], self.labels[kept])
 
 
@@ -58,7 +58,7 @@ class FitData:
     source_free: bool = False
     """If so, the source's rows are stand-ins, made from the classifier's weights."""
 
-    def distinct(self, distance: float) -> "FitData":
+    def distinct(self, distance: float) -> FitData:
         """With one target row for each group of near copies, which has the label of any of them."""
         target, within = self.target_sample, self.statistics.within.trace().item()
         groups = torch.from_numpy(copy_groups(target.points, distance, within))

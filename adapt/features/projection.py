@@ -33,7 +33,7 @@ class Projection:
         """The projection of a whole matrix, or of `rows` of it."""
         return torch.cat([self(chunk) for chunk in chunks(features, rows)])
 
-    def then(self, matrix: Tensor, offset: Tensor) -> "Projection":
+    def then(self, matrix: Tensor, offset: Tensor) -> Projection:
         """This projection followed by `z @ matrix + offset`."""
         return replace(self, matrix=self.matrix @ matrix, offset=self.offset @ matrix + offset)
 

@@ -34,7 +34,7 @@ class Weights:
         )
 
     @classmethod
-    def load(cls, path: Path) -> "Weights":
+    def load(cls, path: Path) -> Weights:
         return cls(**{name: torch.tensor(value) for name, value in json.loads(path.read_bytes()).items()})
 
 

@@ -36,7 +36,7 @@ def recorded_classes(notes: Mapping[str, Any], outputs: int) -> list[str] | None
     for value in (notes.get(key) for key in _KEYS):
         try:
             names = _in_order(ast.literal_eval(value) if isinstance(value, str) else value)
-        except (ValueError, SyntaxError, TypeError):
+        except ValueError, SyntaxError, TypeError:
             continue
         if len(names) == len(set(names)) == outputs and names[0] != "LABEL_0":  # Hugging Face's default
             return names

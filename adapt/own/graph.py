@@ -54,7 +54,7 @@ class Graph:
     def copy_of_model(self) -> onnx.ModelProto:
         return onnx.load_from_string(self.model.SerializeToString())
 
-    def between(self, inputs: list[onnx.ValueInfoProto], outputs: list[str]) -> "Graph":
+    def between(self, inputs: list[onnx.ValueInfoProto], outputs: list[str]) -> Graph:
         """The part that computes the tensors `outputs` from `inputs`."""
         model, given, needed = self.copy_of_model(), {value.name for value in inputs}, set(outputs)
         nodes = []

@@ -60,7 +60,7 @@ class OwnBackbone(Backbone):
         return self.graph.as_tensors() if self.graph else self.state_dict(), header
 
     @property
-    def graph(self) -> "Graph | None":
+    def graph(self) -> Graph | None:
         return None if "architecture" in self.design else self.model.graph
 
     def forward(self, images: Tensor) -> Tensor:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 import numpy as np
 from PIL import Image
@@ -17,7 +17,6 @@ Triple = tuple[float, ...]
 IMAGENET = {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}
 FLAGS = ("image_size", "resize", "interpolation", "mean", "std")
 """The settings that together state a preprocessing."""
-T = TypeVar("T")
 Changes = list[dict[str, Any]]
 Axis = Changes | Callable[[Any], Changes]
 """Alternatives for some fields of a dataclass, which may depend on its present values."""
@@ -122,7 +121,7 @@ def triple(values: Iterable[float]) -> Triple:
     return numbers * 3 if len(numbers) == 1 else numbers
 
 
-def coordinate_descent(start: T, axes: Sequence[Axis], loss: Callable[[T], Any]) -> T:
+def coordinate_descent[T](start: T, axes: Sequence[Axis], loss: Callable[[T], Any]) -> T:
     """The dataclass `start` after the best change of each axis in turn, until none lowers `loss`."""
     best: Any = start
     before, cached = None, cache(loss)

@@ -174,7 +174,7 @@ def _blaming(what: str) -> Iterator[None]:
     """The user's code and files can raise anything; say which step it was, in one sentence."""
     try:
         yield
-    except (UserError, MemoryError):
+    except UserError, MemoryError:
         raise
     except (Exception, SystemExit) as error:
         cause = str(error).strip().partition("\n")[0][:300].rstrip(".")

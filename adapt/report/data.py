@@ -52,7 +52,7 @@ class ReportData:
     jpeg_ends: np.ndarray = field(default_factory=lambda: np.zeros(0, int))
 
     @classmethod
-    def of(cls, source: Domain, target: Domain, adapter: Any) -> "ReportData":
+    def of(cls, source: Domain, target: Domain, adapter: Any) -> ReportData:
         """Both domains must be in a random order, since their first rows serve as samples."""
         mapped = source.take(_evenly_by_class(source, _MAPPED_SOURCES))
         moving = target.take(range(min(len(target), _MAPPED_TARGETS)))
@@ -74,7 +74,7 @@ class ReportData:
         save_tensors(path, arrays, {k: v for k, v in vars(self).items() if k not in arrays})
 
     @classmethod
-    def load(cls, path: Path) -> "ReportData":
+    def load(cls, path: Path) -> ReportData:
         arrays, names = load_tensors(path)
         return cls(**names, **{k: v.numpy() for k, v in arrays.items()})  # type: ignore[arg-type]
 
@@ -96,7 +96,7 @@ def thumbnail(path: Path) -> Image.Image:
     """The whole image on a white square; blank if the file went away after its features were taken."""
     try:
         return ImageOps.pad(read_image(path, THUMBNAIL), (THUMBNAIL, THUMBNAIL), color="white")
-    except (UnreadableImage, ValueError):  # ValueError: too narrow to keep a pixel of width.
+    except UnreadableImage, ValueError:  # ValueError: too narrow to keep a pixel of width.
         return Image.new("RGB", (THUMBNAIL, THUMBNAIL), "white")
 
 

@@ -63,7 +63,7 @@ class Classification(Task):
         self.register_buffer("best_accuracy", torch.tensor(-1.0))
         self.register_buffer("best_step", torch.tensor(0))
 
-    def train(self, mode: bool = True) -> "Classification":
+    def train(self, mode: bool = True) -> Classification:
         super().train(mode)
         for layer in self.modules():
             if isinstance(layer, nn.BatchNorm2d):

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import gradio as gr
 from PIL import Image
@@ -12,7 +12,6 @@ from demos.app.controls import AT_ONCE
 from shared.data.images import UnreadableImage, read_image
 from shared.errors import UserError
 
-T = TypeVar("T")
 _SCRIPT = (Path(__file__).parent / "assets" / "upload.js").read_text(encoding="utf-8")
 
 
@@ -64,7 +63,7 @@ def read_upload(path: Path, at_least: int | None = None) -> Image.Image:
     return within_limits(lambda path: read_image(path, at_least), path)
 
 
-def within_limits(read: Callable[[Path], T], path: Path) -> T:
+def within_limits[T](read: Callable[[Path], T], path: Path) -> T:
     """`read(path)` within the page's limit on pixels. Errors name the file but not its folder."""
     try:
         with Image.open(path) as header:

@@ -25,7 +25,7 @@ def problem(error: Exception) -> str:
     return render("parts", "problem", text=str(error))
 
 
-def friendly(handler: Callable[Inputs, str]) -> Callable[Inputs, str]:
+def friendly[**Inputs](handler: Callable[Inputs, str]) -> Callable[Inputs, str]:
     """Show what the visitor can put right in place of the handler's result."""
 
     @wraps(handler)

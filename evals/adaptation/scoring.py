@@ -73,7 +73,7 @@ class MethodScorer:
         adapter = make_adapter(method, self.classifier, seed, self.device, **options)
         return adapter.fit(self.features.source.matrix, self.labels, target)
 
-    def on(self, features: Features) -> "MethodScorer":
+    def on(self, features: Features) -> MethodScorer:
         """A scorer of other features, which keeps the classifiers if the source is the same."""
         if features.source is not self.features.source:
             return MethodScorer(features, self.device)

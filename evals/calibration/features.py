@@ -1,7 +1,5 @@
 """`python -m evals.calibration.features`"""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path

@@ -38,7 +38,7 @@ class Samples:
 
     def with_outputs(
         self, translator: Translator, steps: int | None, solver: Solver, seed: int, name: str | None = None
-    ) -> "Samples":
+    ) -> Samples:
         """Add what a user would get for each input."""
         stage = translator.stage
         results = [

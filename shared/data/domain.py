@@ -51,7 +51,7 @@ class Domain:
             raise ValueError(f"The features of {self.name} have not been extracted.")
         return self.features
 
-    def take(self, rows: Sequence[int]) -> "Domain":
+    def take(self, rows: Sequence[int]) -> Domain:
         """The given rows, in that order."""
 
         def taken(array: np.ndarray | None) -> np.ndarray | None:
@@ -68,7 +68,7 @@ class Domain:
             appearance=taken(self.appearance),
         )
 
-    def without(self, reasons: dict[int, str]) -> "Domain":
+    def without(self, reasons: dict[int, str]) -> Domain:
         """Leave out the rows in ``reasons``. Raises if that leaves nothing."""
         if not reasons:
             return self
@@ -79,14 +79,14 @@ class Domain:
         kept = self.take([row for row in range(len(self)) if row not in reasons])
         return replace(kept, skipped=self.skipped + skipped)
 
-    def spelled_like(self, classes: Iterable[str]) -> "Domain":
+    def spelled_like(self, classes: Iterable[str]) -> Domain:
         """Spell each class as ``classes`` do. Classes that differ only in spelling stay as they are."""
         theirs, ours = set(classes), self.classes
         counts = Counter(map(name_key, theirs)) | Counter(map(name_key, ours))
         spelling = {name_key(name): name for name in theirs if counts[name_key(name)] == 1}
         return self.renamed({name: spelling.get(name_key(name), name) for name in ours})
 
-    def renamed(self, names: dict[str, str]) -> "Domain":
+    def renamed(self, names: dict[str, str]) -> Domain:
         """With the classes in ``names`` under their new names."""
         return replace(self, labels=[names.get(label, label) for label in self.labels])
 

@@ -9,7 +9,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import BinaryIO, TypeVar
+from typing import BinaryIO
 
 import numpy as np
 from PIL import Image, UnidentifiedImageError
@@ -34,10 +34,8 @@ VIDEO_SUFFIXES = frozenset(
     [".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm", ".wmv", ".mpg", ".mpeg", ".3gp", ".mts"]
 )
 _SYSTEM_NAMES = frozenset({"__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information"})
-S = TypeVar("S")
-T = TypeVar("T")
 
-_THREADS = min(8, os.cpu_count() or 1)
+_THREADS = min(8, os.process_cpu_count() or 1)
 
 
 @dataclass(frozen=True)
@@ -68,7 +66,7 @@ def read_image(path: str | Path, at_least: int | None = None) -> Image.Image:
         return to_rgb(image, max(1, min(wanted, allowed)))
 
 
-def read_through(path: Path, change: Callable[[Image.Image], T]) -> T:
+def read_through[T](path: Path, change: Callable[[Image.Image], T]) -> T:
     """``change(read_image(path))``, without copying a large image first. ``change`` must not keep it."""
     with _opened(path) as file, decoded(file, None) as image:
         return change(image if is_as_shown(image) else to_rgb(image))
@@ -212,12 +210,12 @@ def _has_image_header(path: Path) -> bool:
         Image.open(path, formats=FORMATS).close()
     except Image.DecompressionBombError:
         return True
-    except (OSError, ValueError):
+    except OSError, ValueError:
         return False
     return True
 
 
-def read_ahead(read: Callable[[S], T], jobs: Iterable[S], ahead: int = 16) -> Iterator[T | Skipped]:
+def read_ahead[S, T](read: Callable[[S], T], jobs: Iterable[S], ahead: int = 16) -> Iterator[T | Skipped]:
     """``read(job)`` in order, or ``Skipped`` for an unreadable image. At most ``ahead`` results wait."""
 
     def attempt(job: S) -> T | Skipped:

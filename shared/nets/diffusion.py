@@ -42,7 +42,7 @@ class DiffusionField(nn.Module):
         self.unet = UNet2DModel(**config.unet).to(memory_format=torch.channels_last)
         self.register_buffer("times", torch.linspace(0, 1, config.timesteps))
 
-    def train(self, mode: bool = True) -> "DiffusionField":
+    def train(self, mode: bool = True) -> DiffusionField:
         """A model that is once trained has a bounded gain from then on."""
         if mode:
             self.config = replace(self.config, gain=_TRAINING_GAIN)

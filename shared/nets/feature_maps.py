@@ -40,7 +40,7 @@ class FeatureMaps(nn.Module):
             self.shapes = [tuple(m.shape[1:]) for m in self._maps(torch.zeros(1, 3, size, size))]
         """(height, width, channels) of each map."""
 
-    def train(self, mode: bool = True) -> "FeatureMaps":
+    def train(self, mode: bool = True) -> FeatureMaps:
         return super().train(False)
 
     def forward(self, images: Tensor) -> Tensor:

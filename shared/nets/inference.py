@@ -2,7 +2,7 @@
 
 import copy
 from contextlib import ExitStack
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -12,10 +12,10 @@ from shared import seeds
 from shared.nets.backbones import Backbone
 from shared.nets.feature_maps import FeatureMaps
 
-Frozen = TypeVar("Frozen", Backbone, FeatureMaps)
 
-
-def for_inference(backbone: Frozen, device: torch.device, bfloat16: bool) -> Frozen:
+def for_inference[Frozen: (Backbone, FeatureMaps)](
+    backbone: Frozen, device: torch.device, bfloat16: bool
+) -> Frozen:
     """A copy with batch norms folded, channels last and, for use under autocast, bfloat16 weights."""
     plain = copy.deepcopy(backbone).cpu().eval().requires_grad_(False)
     model = fold_batch_norms(plain)
@@ -27,7 +27,7 @@ def for_inference(backbone: Frozen, device: torch.device, bfloat16: bool) -> Fro
 
 
 @torch.no_grad()
-def fold_batch_norms(backbone: Frozen) -> Frozen:
+def fold_batch_norms[Frozen: (Backbone, FeatureMaps)](backbone: Frozen) -> Frozen:
     """Merge each batch norm into the convolution that feeds it.
 
     Pairs are found by watching one pass. That cannot see a second use of a convolution's output, so

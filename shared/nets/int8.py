@@ -61,7 +61,7 @@ def quantised(backbone: Backbone) -> Backbone:
     """
     try:
         return _quantised(backbone)
-    except (AttributeError, RuntimeError, TypeError):
+    except AttributeError, RuntimeError, TypeError:
         log.info("This build of PyTorch has no usable int8 operators; going on in float32")
         return backbone
 

@@ -34,7 +34,7 @@ class Subject(nn.Module):
         self.register_buffer("typical", torch.ones(2))
         self.register_buffer("probe", torch.zeros(config.channels - COLOURS + 1))
 
-    def fit(self, tokens: Sequence[Tensor], codes: Tensor) -> "Subject":
+    def fit(self, tokens: Sequence[Tensor], codes: Tensor) -> Subject:
         """Learn from each side's `tokens` (n, H, W, width), and from the `codes` of them all."""
         for side, maps in enumerate(tokens):
             self.fit_template(maps, side)

@@ -56,6 +56,6 @@ def made_from(path: Path) -> str | None:
                 if image.format == "PNG":
                     return image.info.get(MARK)
                 note = image.info.get("comment", b"").decode()
-    except (OSError, ValueError, Image.DecompressionBombError):
+    except OSError, ValueError, Image.DecompressionBombError:
         return None
     return note.removeprefix(f"{MARK} ") if note.startswith(MARK) else None

@@ -21,7 +21,7 @@ def image_grid(rows: Sequence[Iterable[np.ndarray]], gap: int = 2) -> Image.Imag
     return Image.fromarray(joined[: len(joined) - gap, : joined.shape[1] - gap])
 
 
-def save_png(path: Path, picture: "Image.Image | Figure") -> None:
+def save_png(path: Path, picture: Image.Image | Figure) -> None:
     with atomic_path(path) as partial:
         if isinstance(picture, Image.Image):
             picture.save(partial, "png")

@@ -33,7 +33,7 @@ class Run:
     """The settings of each declared stage, in the order of declaration."""
 
     @classmethod
-    def open(cls, folder: Path | str, kind: str | None = None) -> "Run":
+    def open(cls, folder: Path | str, kind: str | None = None) -> Run:
         """Read an existing run, which must be of `kind` if that is given."""
         folder = Path(folder)
         path = folder / MANIFEST
@@ -54,7 +54,7 @@ class Run:
 
     @classmethod
     @contextmanager
-    def start(cls, folder: Path | str, kind: str, *config: Any) -> Iterator["Run"]:
+    def start(cls, folder: Path | str, kind: str, *config: Any) -> Iterator[Run]:
         """Create the run or re-enter it, and hold its lock. `config` is dataclasses or mappings.
 
         A different configuration, a second process and a folder of other files are refused.

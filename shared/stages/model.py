@@ -46,7 +46,7 @@ class FlowModel:
     backwards: bool | None = None
     """The way in which a two-way network moves codes. With None, it gets the points as they are."""
 
-    def using(self, steps: int | None = None, solver: Solver | None = None) -> "FlowModel":
+    def using(self, steps: int | None = None, solver: Solver | None = None) -> FlowModel:
         """The same network with other steps or another solver."""
         if not _can_take(self.steps if self.distilled else None, steps, solver):
             raise UserError(
@@ -55,7 +55,7 @@ class FlowModel:
             )
         return replace(self, steps=self.steps if steps is None else steps, solver=solver or self.solver)
 
-    def two_way(self) -> "FlowModel":
+    def two_way(self) -> FlowModel:
         """This model for a round trip. Euler's errors add up there, and leave the noise too faint."""
         if self.distilled:
             raise UserError("A distilled stage cannot run backwards; choose another `stage`.")

@@ -35,10 +35,10 @@ class Origin:
     data_root: str | None = None
 
     @classmethod
-    def of(cls, run: Run) -> "Origin":
+    def of(cls, run: Run) -> Origin:
         try:
             return cls(**migrate_data(json.loads((run.folder / NOTE).read_bytes()))["origin"])
-        except (OSError, ValueError, KeyError, TypeError):
+        except OSError, ValueError, KeyError, TypeError:
             raise UserError(f"{run.folder} does not say where its real images are; name them.") from None
 
     def note_in(self, run: Run, skipped: Iterable[Skipped] = ()) -> None:
@@ -61,7 +61,7 @@ class Origin:
     def root(self) -> Path | None:
         return None if self.data_root is None else Path(self.data_root)
 
-    def absolute(self) -> "Origin":
+    def absolute(self) -> Origin:
         """The same origin, valid from any working folder."""
         pair = str(Path(self.pair).resolve()) if self.pair and is_pair_root(Path(self.pair)) else self.pair
         source, target = (

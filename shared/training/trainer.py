@@ -31,11 +31,9 @@ def _distributed(task: Task, schedule: Schedule) -> DistributedDataParallel:
     processes.connect()
     if (schedule.micro_batch or schedule.batch) * processes.count() >= schedule.batch:  # one pass each
         synchronise_batch_norm(task)
-    # The flag's successor is missing from the oldest torch that we support.
-    warnings.filterwarnings("ignore", "`broadcast_buffers` is deprecated")
     # A channels-last 1 × 1 kernel has two spellings of the same layout.
     warnings.filterwarnings("ignore", "Grad strides do not match bucket view strides")
-    return DistributedDataParallel(task, broadcast_buffers=False)
+    return DistributedDataParallel(task, forward_sync_buffers=False)
 
 
 class Trainer:

@@ -25,11 +25,11 @@ class Box(NamedTuple):
     bottom: float
 
     @classmethod
-    def around(cls, x: float, y: float, side: float) -> "Box":
+    def around(cls, x: float, y: float, side: float) -> Box:
         return cls(x - side / 2, y - side / 2, x + side / 2, y + side / 2)
 
     @classmethod
-    def centred(cls, photo: Image.Image) -> "Box":
+    def centred(cls, photo: Image.Image) -> Box:
         """The largest centred square."""
         return cls.around(photo.width / 2, photo.height / 2, min(photo.size))
 
@@ -41,16 +41,16 @@ class Box(NamedTuple):
     def height(self) -> float:
         return self.bottom - self.top
 
-    def square(self, scale: float = 1.0) -> "Box":
+    def square(self, scale: float = 1.0) -> Box:
         """The smallest square around this box, times `scale`."""
         side = scale * max(self.width, self.height)
         return self.around((self.left + self.right) / 2, (self.top + self.bottom) / 2, side)
 
-    def rounded(self) -> "Box":
+    def rounded(self) -> Box:
         left, top = round(self.left), round(self.top)
         return Box(left, top, left + max(1, round(self.width)), top + max(1, round(self.height)))
 
-    def within(self, photo: Image.Image) -> "Box":
+    def within(self, photo: Image.Image) -> Box:
         return Box(
             max(self.left, 0), max(self.top, 0), min(self.right, photo.width), min(self.bottom, photo.height)
         )
@@ -95,7 +95,7 @@ class LocalAffine:
         """The T results for the picture that it was made for."""
         return to_pixels(self.gain * to_tensor(pixels[None]) + self.offset)
 
-    def feathered(self, edges: Sequence[bool] = (True,) * 4) -> "LocalAffine":
+    def feathered(self, edges: Sequence[bool] = (True,) * 4) -> LocalAffine:
         """A copy that fades to no change at those of its left, top, right and bottom `edges`."""
         (left, top, right, bottom), (rows, columns) = edges, self.gain.shape[2:]
         weight = _ramp(rows, top, bottom)[:, None] * _ramp(columns, left, right)

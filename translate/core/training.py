@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Generic, Protocol, Self, TypeVar
+from typing import Any, Protocol, Self
 
 import numpy as np
 import torch
@@ -17,7 +17,6 @@ from shared.runs.networks import load_network
 from shared.stages.runner import Stage
 from translate.core.recipe import Recipe
 
-R = TypeVar("R", bound=Recipe)
 CPU = torch.device("cpu")
 
 
@@ -46,7 +45,7 @@ class Job:
 
 
 @dataclass(frozen=True)
-class Training(ABC, Generic[R]):
+class Training[R: Recipe](ABC):
     recipe: R
     pixels: Sequence[Pixels]
     """The training images of the source and of the target."""
@@ -86,7 +85,7 @@ class Training(ABC, Generic[R]):
         """Its own images, as centred squares, by which held-out copies of them are known."""
         return self.pixels
 
-    def keep_in(self, run: Run) -> None:
+    def keep_in(self, run: Run) -> None:  # noqa: B027
         """Store what `prepare` has found out."""
 
     def redraw(self, stage: str, network: nn.Module, images: np.ndarray) -> np.ndarray | None:

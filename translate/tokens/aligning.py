@@ -53,7 +53,7 @@ class Alignment:
     """By the key of each set that was not aligned, (n, 4): x, y and side over the width, and the angle."""
 
     @classmethod
-    def find(cls, originals: Sequence[Pixels], job: Job) -> "Alignment":
+    def find(cls, originals: Sequence[Pixels], job: Job) -> Alignment:
         """A resumed run keeps its poses, which another device might find a little elsewhere."""
         if job.earlier and (job.earlier.folder / POSES).is_file():
             return cls(originals, load_tensors(job.earlier.folder / POSES)[0])

@@ -21,7 +21,7 @@ class Pose(NamedTuple):
     angle: float = 0.0
 
     @classmethod
-    def of(cls, box: Box) -> "Pose":
+    def of(cls, box: Box) -> Pose:
         box = box.square().rounded()
         return cls((box.left + box.right) / 2, (box.top + box.bottom) / 2, box.width)
 
@@ -30,13 +30,13 @@ class Pose(NamedTuple):
         """The upright square around it, in whole pixels."""
         return Box.around(self.x, self.y, self.side * self._spread).rounded()
 
-    def within(self, inner: "Pose") -> "Pose":
+    def within(self, inner: Pose) -> Pose:
         """`inner`, which is given in sides of this square from its centre, in the photo's terms."""
         step = self.side * complex(inner.x, inner.y) * complex(math.cos(self.angle), math.sin(self.angle))
         angle = math.remainder(self.angle + inner.angle, math.tau)
         return Pose(self.x + step.real, self.y + step.imag, self.side * inner.side, angle)
 
-    def overlaps(self, other: "Pose") -> bool:
+    def overlaps(self, other: Pose) -> bool:
         """Whether the centre of one is in the middle of the other."""
         return math.hypot(other.x - self.x, other.y - self.y) < 0.35 * max(self.side, other.side)
 

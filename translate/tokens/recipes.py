@@ -92,7 +92,7 @@ class TokenRecipe(Recipe):
     def capped(self, cap: int) -> Self:
         return replace(super().capped(cap), images=min(self.images, 4 * cap))
 
-    def fitted(self) -> "TokenRecipe":
+    def fitted(self) -> TokenRecipe:
         """A copy whose grid follows from `size`, of which a token covers a fixed square."""
         cell = 2 ** len(self.decoder.network.widths)
         if self.size % (2 * cell) or self.size < 4 * cell:

@@ -79,7 +79,7 @@ def _is_whole(receipt: Path, root: Path) -> bool:
     """Whether every image of a shard is still there, at its size. Only other shards are fetched."""
     try:
         return all((root / path).stat().st_size == size for _, path, size in json.loads(receipt.read_bytes()))
-    except (OSError, ValueError):
+    except OSError, ValueError:
         return False
 
 

@@ -25,7 +25,7 @@ class Stored:
     """The stored difference between two neighbouring values of the 8-bit image that is shown."""
 
     @classmethod
-    def of(cls, image: Image.Image) -> "Stored":
+    def of(cls, image: Image.Image) -> Stored:
         """From a decoded 8-bit image. Colours whose profile an RGB result cannot have become sRGB."""
         profile, is_grey = image.info.get("icc_profile"), image.mode in ("1", "L", "LA")
         space = "CMYK" if image.mode == "CMYK" else "L" if is_grey else "RGB"
@@ -43,7 +43,7 @@ class Stored:
         alpha = samples[..., bands:] if samples.shape[2] > bands else None
         return cls(samples[..., :bands], alpha, profile if keeps else None, level)
 
-    def changed(self, shown: np.ndarray, wanted: np.ndarray) -> "Stored":
+    def changed(self, shown: np.ndarray, wanted: np.ndarray) -> Stored:
         """A copy that shows `wanted` where this one shows `shown`. Both are sRGB, uint8 (H, W, 3).
 
         Only their difference is added, so wherever they are equal, every stored value stays.

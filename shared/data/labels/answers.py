@@ -19,7 +19,7 @@ class StrayLabel(UserError):
     """A label that names no class, or several."""
 
     @classmethod
-    def among(cls, label: object, classes: Sequence[object]) -> "StrayLabel":
+    def among(cls, label: object, classes: Sequence[object]) -> StrayLabel:
         names = {name_key(str(name)): name for name in classes}
         (nearest,) = difflib.get_close_matches(name_key(str(label)), names, 1, 0)
         return cls(

@@ -44,7 +44,7 @@ def locate(entries: Sequence[str], listing: Path, data_root: Path | None) -> lis
     return found
 
 
-def _search(group: dict[int, Parts], listing: Path, data_root: Path | None, tree: "_Tree") -> dict[int, Path]:
+def _search(group: dict[int, Parts], listing: Path, data_root: Path | None, tree: _Tree) -> dict[int, Path]:
     for dropped in range(max(map(len, group.values()))):
         kept = 2 if dropped and data_root is None else 1
         tails = {row: parts[dropped:] for row, parts in group.items() if len(parts) >= dropped + kept}

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TypeVar
 
 import numpy as np
 import torch
@@ -11,8 +10,6 @@ from torch import Tensor
 
 from shared.data.pixels.augment import Augmentation, Policy
 from shared.flow.couplings import Sampler
-
-Rows = TypeVar("Rows", list[Path], np.ndarray, Tensor)
 
 
 def to_tensor(images: np.ndarray) -> Tensor:
@@ -33,7 +30,7 @@ def thumbnails(images: np.ndarray, size: int) -> Tensor:
     return torch.cat([F.adaptive_avg_pool2d(b, size) for b in in_batches(images, 64, torch.device("cpu"))])
 
 
-def spread(rows: Rows, most: int) -> Rows:
+def spread[Rows: (list[Path], np.ndarray, Tensor)](rows: Rows, most: int) -> Rows:
     """Up to `most` of `rows`, evenly spaced."""
     chosen = np.linspace(0, len(rows) - 1, min(most, len(rows))).astype(int)
     return [rows[row] for row in chosen] if isinstance(rows, list) else rows[chosen]
