@@ -21,7 +21,7 @@ from shared.errors import UserError
 
 MOST_ROWS = 100_000
 ROWS_FOR_COMPONENTS = 5_000
-INVERSE_PENALTY = 2.0
+PENALTY = 0.5
 
 
 class SourceClassifier(ClassifierMixin, BaseEstimator):
@@ -42,7 +42,7 @@ class SourceClassifier(ClassifierMixin, BaseEstimator):
         count = 256 if len(self.classes_) <= 100 else 512
         components = principal_components(some, count, seed=0, unit=unit)
         rows = sample_by_class(labels, MOST_ROWS, generator)
-        model = LogisticRegression(C=INVERSE_PENALTY, class_weight="balanced", max_iter=100)
+        model = LogisticRegression(alpha=PENALTY, class_weight="balanced", max_iter=100)
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", ConvergenceWarning)  # the predictions settle long before the loss
             model.fit(components.of(X, rows).numpy(), labels[rows])

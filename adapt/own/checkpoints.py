@@ -17,6 +17,7 @@ from torch import Tensor
 
 from shared.errors import UserError
 from shared.messages import log
+from shared.nets.torch_files import load_torch_file
 
 _AVERAGED = re.compile(r"(?<![a-z])(ema|swa|averaged?)(?![a-z])", re.IGNORECASE)
 _SETTINGS = ("args", "hyper_parameters", "hparams", "config", "cfg", "meta")
@@ -71,8 +72,8 @@ def read_checkpoint(path: Path) -> Checkpoint:
         with path.open("rb") as file:
             is_safetensors = file.read(9)[8:] == b"{"
         names = _USUAL if is_safetensors else _named_in(path)
-        with torch.serialization.safe_globals([(_STAND_INS.get(name, _Record), name) for name in names]):
-            saved = load(path.read_bytes()) if is_safetensors else torch.load(path, "cpu", weights_only=True)
+        stand_ins = {name: _STAND_INS.get(name, _Record) for name in names}
+        saved = load(path.read_bytes()) if is_safetensors else load_torch_file(path, stand_ins)
         inner = saved.get("model") if isinstance(saved, dict) else None
         if hasattr(saved, "_modules") or hasattr(inner, "_modules"):
             whole = [name for name in names if not name.startswith("torch.")] or names
@@ -90,6 +91,7 @@ def read_checkpoint(path: Path) -> Checkpoint:
         EOFError,
         LookupError,
         TypeError,
+        AttributeError,
         ValueError,
     ) as error:
         if named := re.search(r"GLOBAL (\S+)|TorchScript", str(error)):

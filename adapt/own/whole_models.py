@@ -156,16 +156,15 @@ def _in_float32(module: nn.Module) -> Iterator[nn.Module]:
 
 
 def _traced(scores: nn.Module, sample: Tensor) -> Graph:
-    """TorchScript, and code that `torch.export` cannot follow, go through torch's earlier exporter."""
+    """Code that `torch.export` cannot follow goes through torch's earlier exporter."""
     try:
         with redirect_stderr(io.StringIO()):
             return exported(scores, (sample,), dynamic_shapes=({0: torch.export.Dim.DYNAMIC},))
     except torch.onnx.OnnxExporterError:
         file: Any = io.BytesIO()
         with quietly():
-            traced = torch.jit.trace(scores, sample, check_trace=False)
             options: Any = {"input_names": ["x"], "dynamic_axes": {"x": [0]}, "opset_version": OPSET}
-            torch.onnx.export(traced, (sample,), file, dynamo=False, **options)
+            torch.onnx.export(scores, (sample,), file, dynamo=False, **options)
         return Graph.of(onnx.load_from_string(file.getvalue()))
 
 

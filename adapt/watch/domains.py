@@ -84,7 +84,9 @@ class Router:
         width = rows.shape[1] - target[-1].statistics.shape[1]
         scale[:width] = scale[:width].square().mean().sqrt()
         with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-            fitted = LogisticRegression(C=0.03, class_weight="balanced").fit((rows - mean) / scale, is_source)
+            fitted = LogisticRegression(alpha=100 / 3, class_weight="balanced").fit(
+                (rows - mean) / scale, is_source
+            )
         weights = torch.tensor(fitted.coef_[0]).float() / scale
         return cls(weights, float(fitted.intercept_[0]) - mean @ weights)
 

@@ -140,5 +140,5 @@ def _confidence(trials: Sequence[Trial]) -> Tensor:
     """Every trial counts about the same."""
     evidence = torch.cat([trial.evidence[trial.known][:ROWS_TO_FIT] for trial in trials]).double()
     right = torch.cat([trial.right[trial.known][:ROWS_TO_FIT] for trial in trials])
-    model = LogisticRegression(C=10, fit_intercept=False, solver="newton-cholesky")
+    model = LogisticRegression(alpha=0.1, fit_intercept=False, solver="newton-cholesky")
     return torch.tensor(model.fit(evidence.numpy(), right.numpy()).coef_[0]).float()

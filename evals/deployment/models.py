@@ -96,7 +96,7 @@ def trained(pair: Pair, images: Sequence[Image.Image], labels: Sequence[int]) ->
     with last.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0])):
         model(batch)
     mean, scale = seen[0].mean(0), seen[0].std(0).mean()
-    fitted = LogisticRegression(C=0.1, max_iter=300).fit((seen[0] - mean) / scale, labels)
+    fitted = LogisticRegression(alpha=10, max_iter=300).fit((seen[0] - mean) / scale, labels)
     weight = torch.tensor(fitted.coef_).float() / scale
     last.load_state_dict(
         linear_head(weight, torch.tensor(fitted.intercept_) - weight @ mean, "").state_dict()

@@ -66,7 +66,7 @@ def _with_labels(adapter: Adapter, inputs: tuple[Any, ...], labels: np.ndarray) 
             scores["h_score_at_ten"] = _scores(adapter, features, labels)["h_score"]
     scores["labels_only"] = np.nan
     if len(set(labels[learnt := given & shared])) > 1:
-        model = LogisticRegression(C=10, max_iter=300).fit(normalize(features[learnt]), labels[learnt])
+        model = LogisticRegression(alpha=0.1, max_iter=300).fit(normalize(features[learnt]), labels[learnt])
         scores["labels_only"] = accuracy(model.predict(normalize(features[rest])), labels[rest])
     return scores | {"worst_label_gain": float(min(gains))}
 

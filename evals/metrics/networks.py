@@ -1,5 +1,6 @@
 """The judges that only the benchmarks use."""
 
+import io
 import pickle
 from functools import cached_property
 from pathlib import Path
@@ -16,6 +17,7 @@ from shared.messages import progress
 from shared.metrics.judges import BATCH, Judge
 from shared.nets.feature_maps import FeatureMaps
 from shared.nets.inference import for_inference
+from shared.nets.torch_files import load_torch_file
 
 DINO = "vit_small_patch14_dinov2.lvd142m"
 PARTS = "resnet50.tv_in1k"
@@ -71,12 +73,21 @@ class Inception:
     def __init__(self, weights: str | Path, device: torch.device) -> None:
         from torch_fidelity.feature_extractor_inceptionv3 import URL_INCEPTION_V3, FeatureExtractorInceptionV3
 
-        path = None if str(weights) == "download" else str(weights)
         try:
-            if path is not None:
-                torch.load(path, weights_only=True)  # torch-fidelity would run any code in the file
-            network = FeatureExtractorInceptionV3("inception", ["2048", "logits_unbiased"], path)
-        except (OSError, RuntimeError, pickle.UnpicklingError, EOFError, TypeError, KeyError) as error:
+            checked = None
+            if str(weights) != "download":  # torch-fidelity would run any code in the file
+                torch.save(load_torch_file(Path(weights)), checked := io.BytesIO())
+                checked.seek(0)
+            network = FeatureExtractorInceptionV3("inception", ["2048", "logits_unbiased"], checked)
+        except (
+            OSError,
+            RuntimeError,
+            pickle.UnpicklingError,
+            EOFError,
+            TypeError,
+            KeyError,
+            ValueError,
+        ) as error:
             raise UserError(
                 f"Could not load the 2015 Inception weights ({weights}); fetch {URL_INCEPTION_V3} "
                 "and give its path as `inception`."

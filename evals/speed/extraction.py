@@ -46,7 +46,7 @@ def measure(options: Options) -> pd.DataFrame:
     each = max(4, count // len(images.classes))  # from as many classes as `count` allows
     labels = pd.Series(images.labels)[listed]
     domain = images.take(labels.groupby(labels).head(each).index[:count].tolist())
-    classifier = LogisticRegression(C=100, max_iter=500)
+    classifier = LogisticRegression(alpha=0.01, max_iter=500)
     folds = min(4, max(map(domain.labels.count, domain.classes)))
     rows = []
     usable: dict[Arithmetic, bool] = {

@@ -15,7 +15,7 @@ from torch.overrides import TorchFunctionMode
 from shared.flow.field import end_guess
 
 # torch's forward mode uses a deprecated part of torch when it first loads.
-warnings.filterwarnings("ignore", "`torch.jit.script` is deprecated")
+warnings.filterwarnings("ignore", "`torch.jit.script` is not supported")
 
 Objective = Callable[[Tensor, Tensor, Tensor, Tensor], Tensor]
 """`objective(velocity, target, x_t, t)` gives a scalar. One that holds a network is an `nn.Module`."""

@@ -1,10 +1,14 @@
 """LPIPS (Zhang et al. 2018) on VGG-16."""
 
+import inspect
+from pathlib import Path
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from shared.nets.backbones import pretrained_model
+from shared.nets.torch_files import load_torch_file
 
 VGG = "vgg16.tv_in1k"
 _SMALLEST = 32
@@ -21,7 +25,9 @@ class LPIPS(nn.Module):
         from torchmetrics.functional.image.lpips import _LPIPS
 
         super().__init__()
-        self.metric = _LPIPS(net="vgg", pnet_rand=True)
+        self.metric = _LPIPS(net="vgg", pnet_rand=True, pretrained=False)
+        linear = Path(inspect.getfile(_LPIPS)).with_name("lpips_models") / "vgg.pth"
+        self.metric.load_state_dict(load_torch_file(linear), strict=False)  # torch refuses its old format
         trained = pretrained_model(VGG).features.parameters()
         with torch.no_grad():
             for weight, value in zip(self.metric.net.parameters(), trained, strict=True):

@@ -79,7 +79,7 @@ def test_a_drifting_video_is_not_one_item():
 
 def test_your_own_probabilities_stay_if_nothing_moves(shifted, tmp_path):
     source, labels, _, _ = shifted(rows=400)
-    mine, later = LogisticRegression(C=0.01).fit(source[:200], labels[:200]), source[200:]
+    mine, later = LogisticRegression(alpha=100).fit(source[:200], labels[:200]), source[200:]
     save_adapter(FlowAdapter(mine).fit(source[:200], labels[:200], later), tmp_path)
     adapter = load_adapter(tmp_path, classifier=mine)
     np.testing.assert_allclose(adapter.predict_proba(later), mine.predict_proba(later), atol=1e-5)

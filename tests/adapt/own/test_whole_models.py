@@ -203,7 +203,14 @@ def test_the_cut_keeps_the_probabilities(layers, width, link, tmp_path):
     torch.testing.assert_close(own.head(own.backbone(views)).softmax(1), link(model(given)))
 
 
-@pytest.mark.parametrize("name", [*MODELS, "TorchScript"])
+class Checked(nn.Module):
+    """`torch.export` cannot follow it."""
+
+    def forward(self, x):
+        return x.nan_to_num() if x.isnan().any() else x
+
+
+@pytest.mark.parametrize("name", [*MODELS, "a branch on the data"])
 def test_models_of_each_kind_agree_with_their_owners_predictions(name):
     if name == "Hugging Face folder":
         pytest.importorskip("transformers")
@@ -213,16 +220,14 @@ def test_models_of_each_kind_agree_with_their_owners_predictions(name):
     pair = (
         MODELS[name](10, 32)
         if name in MODELS
-        else (nn.Sequential(*body(), nn.Flatten(), nn.Linear(72, 10)), TRANSFORM)
+        else (nn.Sequential(Checked(), *body(), nn.Flatten(), nn.Linear(72, 10)), TRANSFORM)
     )
     if name in ("efficientnet_b0", "convnext_tiny"):  # A stage's further blocks only take time to convert.
         for stage in (stage for stage in pair[0].features if hasattr(stage[0], "block")):
             del stage[2 if len(stage) == 2 else 1 :]
     model, transform = trained(pair, images := opened(digits), [*map(digits.classes.index, digits.labels)])
     with quietly():
-        own = read_own_model(
-            Settings(model=(model if name in MODELS else torch.jit.script(model), transform)), [digits]
-        )
+        own = read_own_model(Settings(model=(model, transform)), [digits])
         views = torch.tensor(np.array([*map(own.backbone.framing, images)])).permute(0, 3, 1, 2) / 255
         assert torch.equal(own.head(own.backbone(views)).argmax(1), own_predictions(pair, images))
     assert own.backbone.width > 10 and own.backbone.inner_width > 0
