@@ -16,9 +16,9 @@ def configure_process() -> None:
 
     # By default glibc hands each freed activation back to the system, and faults its pages in again.
     if platform.libc_ver()[0] == "glibc":
-        trim_threshold, mmap_threshold = -1, -3  # malloc.h
+        trim_threshold, mmap_max = -1, -4  # malloc.h
         ctypes.CDLL(None).mallopt(trim_threshold, 2**29)
-        ctypes.CDLL(None).mallopt(mmap_threshold, 2**25)
+        ctypes.CDLL(None).mallopt(mmap_max, 0)  # Its threshold cannot be raised beyond 32 MiB.
 
     import torch
 

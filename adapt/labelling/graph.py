@@ -81,7 +81,7 @@ class Graph:
         """Mix each row's `values` (n, c), hop by hop, with its neighbours'."""
         mixed = values
         for _ in range(self.config.hops):
-            mixed = values.lerp(self._around(mixed), self.config.propagation)
+            mixed = self._around(mixed).lerp_(values, 1 - self.config.propagation)
         return mixed
 
     def _around(self, values: Tensor) -> Tensor:

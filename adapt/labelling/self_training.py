@@ -64,14 +64,17 @@ def self_train(
         lopsided = max(0.0, config.uneven_below - evenness(log_probs.argmax(1), classes))
     labels, trust = torch.zeros(len(target), dtype=torch.long), torch.zeros(len(target))
     for done in range(rounds + 1):
-        points = F.normalize(space.target + (shift := space.origin_shift(priors)))
+        points = space.target + (shift := space.origin_shift(priors))
+        F.normalize(points, out=points)
         metric = _metric(space, points, labels, trust, config)
         points, source_means = points @ metric, space.means @ metric
-        target_means, cosines = _target_means(points, labels, trust, config.prior_rows * source_means)
-        points, source_means = F.normalize(points), F.normalize(source_means)
-        scores = sharpness * cosines.lerp(points @ source_means.T, source_weight)
+        target_means, own = _target_means(points, labels, trust, config.prior_rows * source_means)
+        points, source_means = F.normalize(points, out=points), F.normalize(source_means)
+        keys = sharpness * F.normalize(target_means).lerp(source_means, source_weight)
+        own = sharpness * own.lerp(_dots(points, source_means, labels), source_weight)
+        scores = (points @ keys.T).scatter_(1, labels[:, None], own[:, None])
         if log_probs is not None:
-            scores += config.classifier_weight[not clustered] * log_probs
+            scores.add_(log_probs, alpha=config.classifier_weight[not clustered])
             scores += min(config.max_prior_weight, 2 * lopsided) * (priors + 0.1 / classes).log()
         probabilities = (
             _sinkhorn(scores, config.sinkhorn_strength) if uniform and done < rounds else scores.softmax(1)
@@ -84,7 +87,6 @@ def self_train(
         trust = _trust(confidence, labels, (done + 1) / max(1, rounds))
         if not uniform:
             priors = class_priors(labels, classes)
-    keys = sharpness * F.normalize(target_means).lerp(source_means, source_weight)
     for_source, for_target = space.source_matrix @ metric, space.target_matrix @ metric
     source_map = for_source, -source.centre @ for_source
     target_map = for_target, shift @ metric - target.mean(0) @ for_target
@@ -97,23 +99,29 @@ def _metric(
     """The matrix that whitens the shrunk within-class covariance of the source and the trusted rows."""
     classes, width = space.means.shape
     points, labels, trust = points[trust > 0], labels[trust > 0], trust[trust > 0, None]
-    means = class_sums(trust * points, labels, classes)[labels] / class_sums(trust, labels, classes)[labels]
-    residuals = trust.sqrt() * (points - means)
-    within = space.within + config.target_weight * residuals.T @ residuals / (len(space.target) + width)
+    means = class_sums(trust * points, labels, classes) / class_sums(trust, labels, classes)
+    residuals = points.sub_(means[labels]).mul_(trust.sqrt())
+    within = space.within + config.target_weight * (residuals.T @ residuals) / (len(space.target) + width)
     eye = torch.eye(width)
     lower = torch.linalg.cholesky(within / (within.trace() / width).clamp_min(TINY) + config.shrinkage * eye)
     return torch.linalg.solve_triangular(lower, eye, upper=False).T
 
 
 def _target_means(points: Tensor, labels: Tensor, weights: Tensor, prior: Tensor) -> tuple[Tensor, Tensor]:
-    """The direction of each class in the target, and each row's cosines to them, (n, classes).
+    """The direction of each class in the target, and each row's cosine to that of its own, (n,).
 
     A row is left out of its own class, or it would confirm whatever label it has.
     """
     weighted = weights[:, None] * points
     sums = class_sums(weighted, labels, len(prior)) + prior
-    own = F.cosine_similarity(points, sums[labels] - weighted)
-    return sums, (F.normalize(points) @ F.normalize(sums).T).scatter_(1, labels[:, None], own[:, None])
+    others = weighted.neg_().add_(sums[labels])
+    lengths = (points.norm(dim=1) * others.norm(dim=1)).clamp_min(TINY)
+    return sums, others.mul_(points).sum(1) / lengths
+
+
+def _dots(points: Tensor, means: Tensor, labels: Tensor) -> Tensor:
+    """Each row's product with the mean of its class."""
+    return means[labels].mul_(points).sum(1)
 
 
 def _sinkhorn(scores: Tensor, strength: float) -> Tensor:
