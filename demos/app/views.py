@@ -2,13 +2,12 @@
 
 from collections.abc import Callable
 from functools import wraps
-from typing import Any, ParamSpec
+from typing import Any
 
 from shared.data.images import printable
 from shared.errors import UserError
 from shared.reports.pages import templates
 
-Inputs = ParamSpec("Inputs")
 _TEMPLATES = templates("demos.app")
 
 
