@@ -1,8 +1,9 @@
 """`python -m evals.calibration.features`"""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING
 
 from shared.cli import main
@@ -25,6 +26,8 @@ SIZES = {
     "aerial": {"dinov2s": 224, "resnet18": 128},
 }
 """Each collection's backbones, with the side of their images in pixels."""
+DAMAGED = {"office31": "amazon", "photoart": "photo", "aerial": "rsscn7"}
+"""The domain of each collection that is also taken by poorer cameras, and seen by ResNet-18 at 128 px."""
 AERIAL = {
     "field": ("bField", "agricultural"),
     "forest": ("eForest", "forest"),
@@ -84,7 +87,23 @@ def _domain(name: str, folders: dict[str, Path], pattern: str, every: int = 1) -
     return Domain(name, list(map(str, files)), [label for label in found for _ in found[label]], files)
 
 
-def run(options: Options) -> None:
+def cameras(domain: Domain, folder: Path) -> list[Domain]:
+    """Up to 1,600 images of `domain`, parted among three cameras: half sound, the rest dark or blurred."""
+    from evals.damage import blurred, damaged, grainy
+    from evals.deployment.samples import shuffled
+
+    chosen = shuffled(domain, 1600)
+    sound, dark, soft = (
+        chosen.take(range(first, len(chosen), step)) for first, step in ((0, 2), (1, 4), (3, 4))
+    )
+    return [
+        replace(sound, name="sound"),
+        damaged(dark, grainy(3, brightness=0.12), folder / "dark"),
+        damaged(soft, blurred(0.012), folder / "blurred"),
+    ]
+
+
+def extract(domains: list[Domain], model: str, size: int, folder: Path, device: str) -> None:
     import numpy as np
 
     from adapt.runs.encoder import Encoder
@@ -92,14 +111,20 @@ def run(options: Options) -> None:
     from shared.nets.backbones import Backbone
     from shared.runs.atomic import atomic_path
 
+    for domain in map(Encoder([Backbone(MODELS[model], size)], choose_device(device)), domains):
+        with atomic_path(folder / f"{domain.name}.npz") as path, path.open("wb") as file:
+            np.savez(file, features=domain.matrix, labels=np.array(domain.labels))
+    print(folder)
+
+
+def run(options: Options) -> None:
     for collection, domains in list(collections(options)):
-        for short, size in SIZES[collection].items():
-            encoder = Encoder([Backbone(MODELS[short], size)], choose_device(options.device))
-            folder = options.out / f"{collection}-{short}"
-            for domain in map(encoder, domains):
-                with atomic_path(folder / f"{domain.name}.npz") as path, path.open("wb") as file:
-                    np.savez(file, features=domain.matrix, labels=np.array(domain.labels))
-            print(folder)
+        for model, size in SIZES[collection].items():
+            extract(domains, model, size, options.out / f"{collection}-{model}", options.device)
+        for domain in (each for each in domains if each.name == DAMAGED.get(collection)):
+            with TemporaryDirectory() as scratch:
+                folder = options.out / f"{collection}-damaged"
+                extract(cameras(domain, Path(scratch)), "resnet18", 128, folder, options.device)
 
 
 if __name__ == "__main__":

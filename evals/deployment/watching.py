@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import torch
-from PIL import Image, ImageEnhance, ImageFilter
 from torch import nn
 
 from adapt import AdaptedModel, Settings, run_adaptation
 from adapt.own.preprocessing import IMAGENET
+from evals.damage import Damage, blank, blurred, damaged, darkened, grainy, noise
 from evals.deployment.models import squashing, trained
 from evals.deployment.options import Watching
 from evals.deployment.samples import listed, shuffled
@@ -23,27 +23,8 @@ from shared.data.inputs import read_domain
 from shared.nets.backbones import pretrained_model
 
 BATCH, BATCHES, MADE = 50, 50, 80
-Change = Callable[[Image.Image, np.random.Generator], Image.Image]
-
-
-def _blank(image: Image.Image, rng: np.random.Generator) -> Image.Image:
-    """Black, white or one colour, with or without a sensor's noise."""
-    colour = rng.choice(np.array([[0, 0, 0], [255, 255, 255], rng.integers(256, size=3)]))
-    return _pixels(rng.normal(colour, rng.choice([0, 1, 3]), (image.height, image.width, 3)))
-
-
-def _noise(image: Image.Image, rng: np.random.Generator) -> Image.Image:
-    """Grey or coloured, from coarse to fine."""
-    side = rng.choice([32, 64, 128, 256, 512])
-    return _pixels(rng.normal(128, rng.choice([20, 60]), (side, side, rng.choice([1, 3]))) + np.zeros(3))
-
-
-EMPTY: dict[str, Change] = {"blank": _blank, "noise": _noise}
-DRIFTS: dict[str, Change] = {
-    "darkened": lambda image, _: ImageEnhance.Brightness(image).enhance(0.6),
-    "blurred": lambda image, _: image.filter(ImageFilter.GaussianBlur(image.width / 100)),
-    "grainy": lambda image, rng: _pixels(rng.normal(np.asarray(image), 30)),
-}
+EMPTY: dict[str, Damage] = {"blank": blank, "noise": noise}
+DRIFTS: dict[str, Damage] = {"darkened": darkened(0.6), "blurred": blurred(0.01), "grainy": grainy(30)}
 
 
 def watching(options: Watching) -> pd.DataFrame:
@@ -52,7 +33,8 @@ def watching(options: Watching) -> pd.DataFrame:
         _halves(path, options.images) for path in (options.source, options.target)
     )
     sets = {"later": later, "old": old}
-    sets |= {name: _changed(later, change, options.out / name) for name, change in (EMPTY | DRIFTS).items()}
+    some = later.take(range(min(MADE, len(later))))
+    sets |= {name: damaged(some, damage, options.out / name) for name, damage in (EMPTY | DRIFTS).items()}
     sets |= {f"foreign: {path.name}": shuffled(read_domain(path, ()), 2 * BATCH) for path in options.foreign}
     settings = _with_classifier(source, options)
     settings = replace(settings, target=listed(target, options.out / "target.csv"))
@@ -132,16 +114,3 @@ def _finetune(model: nn.Module, images: torch.Tensor, labels: torch.Tensor, step
 def _halves(path: Path, count: int) -> tuple[Domain, Domain]:
     domain = shuffled(read_domain(path), count)
     return domain.take(range(0, len(domain), 2)), domain.take(range(1, len(domain), 2))
-
-
-def _changed(domain: Domain, change: Change, folder: Path) -> Domain:
-    domain, rng = domain.take(range(min(MADE, len(domain)))), np.random.default_rng(0)
-    folder.mkdir(parents=True, exist_ok=True)
-    files = [folder / f"{number}.bmp" for number in range(len(domain))]
-    for original, file in zip(domain.files or (), files, strict=True):
-        change(read_image(original), rng).save(file)
-    return replace(domain, files=files)
-
-
-def _pixels(values: np.ndarray) -> Image.Image:
-    return Image.fromarray(values.round().clip(0, 255).astype(np.uint8))
