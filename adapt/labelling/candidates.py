@@ -86,17 +86,16 @@ class Candidates:
     def weigh(self, weights: Weights, caution: float) -> tuple[Tensor, Tensor]:
         """The evidence of a small target is noisy. With more rows, it counts for more against `caution`."""
         certainty = 1 + min(1.5, self.probabilities.shape[1] / _STEADY_ROWS)
-        weights = replace(weights, candidates=certainty * weights.candidates)
-        return weigh(self.measures, self.vetoes, weights, caution)
+        odds = (self.measures.clamp(weights.low, weights.high) * weights.candidates).sum(-1)
+        return mixed(certainty * odds - caution, self.measures, self.vetoes, weights)
 
 
-def weigh(measures: Tensor, vetoes: Tensor, weights: Weights, caution: float) -> tuple[Tensor, Tensor]:
+def mixed(odds: Tensor, measures: Tensor, vetoes: Tensor, weights: Weights) -> tuple[Tensor, Tensor]:
     """The candidates' weights, and the strength of each veto, which hands weight to the classifier.
 
-    A measure counts only within the range that the weights were fitted on. If the labels fit the source
-    less than any did there, that is a veto. `measures` and `vetoes` may have a batch dimension.
+    If the labels fit the source less than any that the weights were fitted on, that is a veto too.
+    The tensors may have a batch dimension.
     """
-    odds = (measures.clamp(weights.low, weights.high) * weights.candidates).sum(-1) - caution
     moves = F.pad(odds, (1, 0)).softmax(-1)[..., 1:]
     below = ((weights.low - measures) / (weights.high - weights.low + 1e-6))[..., evidence.FIT].amax(-1)
     vetoed = torch.cat([vetoes, 50 * below[..., None]], -1).sigmoid()

@@ -44,7 +44,7 @@ class LabellingConfig:
 
     weights: Path | None = None
     """Another file of `Weights` than the one that comes with the package."""
-    caution: float = 2.5  # log odds for changing nothing, since a loss weighs more than a gain
+    caution: float = 0.9  # log odds for changing nothing, since a loss weighs more than a gain
     copy_distance: float = 0.35  # of near copies, over that of two rows of one class
 
     # The vetoes. Each takes half of the weight from moving at its value, and nearly all a little beyond.

@@ -61,6 +61,7 @@ def measures(
         (even / even[0]).log(),
         (changed.sum(1).sqrt() / count),  # how far luck alone could swing the accuracy
     ]
+    lead, centred_lead = (TINY - each.topk(2).values.diff().mean().item() for each in (logits, centred))
     of_target = [
         # If a class is favoured because it is common, the other rows are a tail below it.
         (leaning * skews).mean().item() / (centred.square().mean().sqrt().item() + TINY),
@@ -68,6 +69,8 @@ def measures(
         math.log(count / classes),
         math.log(classes),
         float(source_free),
+        math.log(lead),  # of the classifier's first class over its second
+        math.log(centred_lead / lead),
         1.0,
     ]
     return torch.cat(

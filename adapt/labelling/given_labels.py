@@ -18,10 +18,12 @@ INCUMBENT = 0.9
 """The prior of the solution without labels, against that of its parts."""
 LEAST_PRIOR = 0.003
 """Of a candidate, even a vetoed one: enough labels overrule anything."""
-LABELS_ALONE = 0.02
-SURPRISE = 0.3
+LABELS_ALONE = 0.01
+SURPRISE = 0.2
 """Added to a label's likelihood, so that one hard or mistaken label decides nothing."""
-SHARPNESS = 8
+MARGIN = 0.2
+"""The lead in probability with which a class replaces the one that a row had without labels."""
+SHARPNESS = 6
 
 
 @dataclass(frozen=True)
@@ -43,7 +45,8 @@ def solve(candidates: Candidates, prior: Tensor, points: Tensor, given: Tensor) 
     answers = F.one_hot(given[rows], classes).float()
     bases = [mixture, *candidates.probabilities, torch.full_like(mixture, 1 / classes)]
     priors = torch.tensor([INCUMBENT, *((1 - INCUMBENT) * prior + LEAST_PRIOR), LABELS_ALONE])
-    doubt = 0.8 - 0.8 / (1 + (len(rows) / (2 * classes + 5)) ** 3)  # rises once all classes have labels
+    before = mixture.argmax(1)
+    doubt = _doubt(len(rows), int((before[rows] != given[rows]).sum()), classes)
 
     kernel, inverse = kernel_ridge(points, rows)
     at_rows = torch.stack([(1 - doubt) * base[rows] + doubt / classes for base in bases])
@@ -60,9 +63,15 @@ def solve(candidates: Candidates, prior: Tensor, points: Tensor, given: Tensor) 
         probabilities += posterior[corrected, number] * (SHARPNESS * scores).softmax(1)
     neighbours = neighbour_rows(candidates.spaces[0].embed(points), min(7, max(1, len(points) // 40)))
     around = smooth(probabilities.index_copy_(0, rows, answers), neighbours, 1)
-    probabilities = probabilities.lerp(around, 0.7 * doubt).index_copy_(0, rows, answers)
+    probabilities = probabilities.lerp(around, 0.7 * doubt) + MARGIN * F.one_hot(before, classes)
+    probabilities.index_copy_(0, rows, answers)
     # Nor does a label weigh the solutions that are tried on it.
     others = (odds[..., None] - fits).flatten(0, 1).softmax(0)
     right = (others[..., None] * guesses.flatten(0, 1)).sum(0).argmax(1) == given[rows]
     weights = posterior.sum(0)
     return Solution(F.normalize(probabilities, 1), weights[1:] + weights[0] * F.pad(prior, (0, 1)), right)
+
+
+def _doubt(labels: int, errors: int, classes: int) -> float:
+    """How far the candidates yield to their corrections: once all classes have labels, and some disagree."""
+    return 0.8 * errors / (errors + 4) * (1 - 1 / (1 + (labels / (2 * classes + 5)) ** 3))

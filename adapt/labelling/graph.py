@@ -43,7 +43,7 @@ def kernel_ridge(points: Tensor, rows: Tensor) -> tuple[Tensor, Tensor]:
     It has a part for clusters, a linear part for classes that form none, and a constant.
     """
     clusters, plain = cluster_coordinates(points), F.normalize(points - points.mean(0))
-    kernel = 0.6 * (2 * (clusters @ clusters[rows].T - 1)).exp() + 0.4 * plain @ plain[rows].T + 0.1
+    kernel = 0.35 * (2 * (clusters @ clusters[rows].T - 1)).exp() + 0.65 * plain @ plain[rows].T + 0.07
     return kernel, (kernel[rows] + RIDGE * torch.eye(len(rows))).inverse()
 
 

@@ -20,8 +20,11 @@ SHARES = torch.arange(0.05, 0.76, 0.025)
 """Of the target, below each cut."""
 BELOW, ABOVE, STRAY = 0.85, 0.02, 0.01
 """The chance that a row is unknown on each side of a true cut, and in a target without one."""
+HARD = 0.04, 0.6
+"""The same for an answered row. The queue asks about those that are hard to place."""
 CAUTION = 0.75 + 5 * SHARES
-"""Log odds against each cut. The more rows it would flag, the more a false alarm costs."""
+"""Log odds against each cut. The more rows it would flag, the more a false alarm costs. A few answers
+of "no class" rule a false alarm out."""
 
 
 @dataclass(frozen=True)
@@ -91,10 +94,11 @@ class Cuts:
         graded = F.pad(self.measures @ weights.cuts, (1, 0)).log_softmax(0)
         odds = torch.cat([graded, torch.tensor([self.gap])])
         answered, is_other = given != IGNORE_INDEX, (given == OTHER).float()
-        odds += (1 - (is_other - self.unknown).abs())[:, answered].log().sum(1)
+        chances = torch.cat([self.unknown[:1], self.unknown[1:-1].clamp(*HARD), self.unknown[-1:]])
+        odds += (1 - (is_other - chances).abs())[:, answered].log().sum(1)
         shares, order = self.unknown.mean(1).sort()
         most = shares[odds.softmax(0)[order].cumsum(0) >= 0.97][0].item()
-        odds[1:-1] -= CAUTION
+        odds[1:-1] -= CAUTION / (1 + 2 * is_other.sum())
         unknown = odds.softmax(0) @ self.unknown
         if answered.any():  # What the cuts get wrong on an answered row, they get wrong on similar ones.
             kernel, inverse = kernel_ridge(points, answered.nonzero()[:, 0])

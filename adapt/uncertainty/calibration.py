@@ -151,11 +151,14 @@ class Calibrator:
 
 
 def estimate_accuracy(right: Tensor, spread: float, overlooked: float = 0.0) -> dict[str, float]:
-    """In percent, from each prediction's chance of being `right`. The range adds sampling to `spread`."""
-    value = right.mean().item() if len(right) else 1.0
-    angle, margin = math.asin(value**0.5), math.hypot(spread, 0.82 / max(1, len(right)) ** 0.5)
+    """In percent, from each prediction's chance of being `right`.
+
+    The range adds sampling to `spread`, and ends at whole numbers of rows.
+    """
+    value, count = right.mean().item() if len(right) else 1.0, max(1, len(right))
+    angle, margin = math.asin(value**0.5), math.hypot(spread, 0.82 / count**0.5)
     low, high = math.sin(max(0, angle - margin)) ** 2, math.sin(min(math.pi / 2, angle + margin)) ** 2
-    low *= 1 - overlooked
+    low, high = math.floor(count * low * (1 - overlooked)) / count, math.ceil(count * high) / count
     return {"value": round(100 * value, 1), "low": round(100 * low, 1), "high": round(100 * high, 1)}
 
 

@@ -93,7 +93,7 @@ class Harm(BenchmarkOptions):
 class Calibration(BenchmarkOptions):
     """Fit the weights of the adapter's evidence and of its confidence, and test them on unseen datasets."""
 
-    draws: int = 104
+    draws: int = 208
     """How many awkward targets are cut from each collection, beside its whole tasks under both protocols."""
     seeds: tuple[int, ...] = (0,)
     """The first chooses those cuts."""

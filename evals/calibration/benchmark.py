@@ -21,7 +21,7 @@ from evals.calibration.draws import Draw
 from evals.calibration.weighing import fit_weighing
 from shared.errors import UserError
 
-COVERAGE = 0.92
+COVERAGE = 0.94
 ROWS_TO_FIT = 150
 LABELLED_EVERY = 3
 _ONE = torch.ones(())
@@ -68,8 +68,11 @@ def evaluate(draws: Sequence[Draw], out: Path) -> pd.DataFrame:
 
 
 def summarise(table: pd.DataFrame) -> pd.DataFrame:
+    """The rows for each case and each kind of camera leave out the trials with labels."""
     table = table.assign(error=(table.value - table.accuracy).abs(), width=table.high - table.low)
-    parts = [table.assign(draws=by) for by in (table.case, table.setting, table.collection, "all")]
+    unlabelled = table[table.setting != "labels"]
+    parts = [unlabelled.assign(draws=unlabelled[by]) for by in ("case", "cameras")]
+    parts += [table.assign(draws=by) for by in (table.setting, table.collection, "all")]
     groups = pd.concat(parts).assign(harmed=lambda t: t.gain < -2).groupby("draws", sort=False)
     columns = ["accuracy", "gain", "harmed", "error", "covered", "width", "ece", "auroc"]
     return groups[columns].mean().assign(count=groups.size())
@@ -93,7 +96,8 @@ def _trial(draw: Draw, weights: Weights, labels: int) -> Trial:
     evidence = calibrator.weigh(read(data.target, sample.rows), predicted)[0]
     free, right = given == IGNORE_INDEX, predicted == truth
     gained = right.float() - (draw.candidates.probabilities[0].argmax(1) == truth).float()
-    names = draw.names | ({"setting": "labels"} if labels else {})
+    names = draw.names | {"cameras": "damaged" if draw.is_damaged else "real"}
+    names |= {"setting": "labels"} if labels else {}
     gain = 100 * gained[free & (truth >= 0)].mean().item()
     rows = evidence[free], right[free], truth[free] >= 0, unknown[free]
     return Trial(names, *rows, calibrator.overlooked, calibrator.spread, gain)

@@ -41,6 +41,10 @@ class Draw:
     truth: Tensor
     """Each row's class number, or `OTHER`."""
 
+    @property
+    def is_damaged(self) -> bool:
+        return self.names["dataset"].endswith("-damaged")
+
 
 def collect(options: Calibration) -> Iterator[Draw]:
     """Every task whole, under both protocols, and `options.draws` awkward cuts for each collection."""

@@ -7,22 +7,29 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from adapt.labelling.candidates import weigh
+from adapt.labelling.candidates import mixed
 from adapt.labelling.config import Weights
 from evals.calibration.draws import Draw
+from shared import seeds
 
 HARM = 5
 """What a point of accuracy that is lost costs, beyond one that is gained."""
-WHOLE_TASKS = 3
+WHOLE_TASKS = 6
 """What a whole task counts for, beside one of the many cuts."""
-PENALTY = 0.01
-_ROWS = 60
+DAMAGED = 0.3
+"""What a target counts for if its cameras were made worse on purpose."""
+JITTER = 0.3
+"""The noise on each measure, in deviations. It keeps a few rows more or less from tipping a decision."""
+REGRESSION = 1.5
+"""The weight of asking each candidate's odds to predict its own gain, even where it is not chosen."""
+PENALTY = 0.005
+_ROWS, _STEPS = 60, 120
 
 
 def fit_weighing(draws: Sequence[Draw]) -> Weights:
     """The calibrator's weights are left empty."""
     measures = torch.stack([draw.candidates.measures for draw in draws])
-    low, high = measures.quantile(torch.tensor([0.01, 0.99]), dim=0)
+    low, high = measures.quantile(torch.tensor([0.003, 0.997]), dim=0)
     weights = Weights(0 * low, low, high, _fit_cuts(draws), torch.zeros(()), torch.zeros(()))
     return replace(weights, candidates=_fit_candidates(draws, measures, weights))
 
@@ -32,23 +39,39 @@ def _fit_candidates(draws: Sequence[Draw], measures: Tensor, weights: Weights) -
     vetoes = torch.stack([draw.candidates.vetoes for draw in draws])
     disputed = zip(*(_disputed(draw, number) for number, draw in enumerate(draws)), strict=True)
     votes, gains, repeated, owners = map(torch.cat, disputed)
-    counts = torch.tensor([WHOLE_TASKS if draw.names["case"] == "task" else 1.0 for draw in draws])
+    counts, alone = torch.tensor([*map(_importance, draws)]), torch.stack([*map(_gains, draws)])
     own = torch.zeros_like(weights.low, requires_grad=True)
     common = torch.zeros(own.shape[1], requires_grad=True)
-    clamped = measures.clamp(weights.low, weights.high)
-    optimiser = torch.optim.Adam([own, common], 0.08)
-    for _ in range(120):
-        mix, _ = weigh(measures, vetoes, replace(weights, candidates=_unscaled(own + common / 2, clamped)), 0)
+    line = torch.tensor([1.0, 0.0], requires_grad=True)
+    clamped, generator = measures.clamp(weights.low, weights.high), seeds.generator("jitter")
+    optimiser = torch.optim.Adam([own, common, line], 0.08)
+    rates = torch.optim.lr_scheduler.LambdaLR(optimiser, lambda step: min(1, 3 - 3 * step / _STEPS))
+    for _ in range(_STEPS):
+        jittered = clamped + JITTER * clamped.std(0) * torch.randn(clamped.shape, generator=generator)
+        odds = (jittered * _unscaled(own + common / 2, clamped)).sum(-1)
+        mix, _ = mixed(odds, measures, vetoes, weights)
         chosen = (12 * (mix[owners, :, None] * votes).sum(1) - 1e4 * repeated).softmax(1)
         gain = torch.zeros(len(draws)).index_add(0, owners, (chosen * gains).sum(1))
         worth = gain - HARM * F.softplus(-gain - 0.7, beta=3)
         scale = torch.where(worth > 0, 10, -30)  # No single target decides, but a disaster counts.
         worth = scale * (worth / scale).log1p()
         size = own[:, :-1].square().sum() + 0.3 * common[:-1].square().sum()
+        error = F.smooth_l1_loss(line[0] * odds + line[1], (alone / 3).asinh())
         optimiser.zero_grad()
-        (PENALTY * size - worth @ counts / counts.sum()).backward()
+        (PENALTY * size + REGRESSION * error - worth @ counts / counts.sum()).backward()
         optimiser.step()
+        rates.step()
     return _unscaled(own + common / 2, clamped).detach()
+
+
+def _importance(draw: Draw) -> float:
+    return (WHOLE_TASKS if draw.names["case"] == "task" else 1.0) * (DAMAGED if draw.is_damaged else 1.0)
+
+
+def _gains(draw: Draw) -> Tensor:
+    """The points that each candidate gains over the classifier by itself."""
+    right = (draw.candidates.probabilities.argmax(2) == draw.truth)[:, draw.truth >= 0].float().mean(1)
+    return 100 * (right[1:] - right[0])
 
 
 def _disputed(draw: Draw, number: int) -> tuple[Tensor, Tensor, Tensor, Tensor]:

@@ -219,10 +219,10 @@ def test_commands_are_timed_beside_the_import_and_a_failure_is_not_a_time(tmp_pa
 
 def test_each_collection_is_judged_by_weights_from_the_others(tmp_path):
     first, second = (write_features(tmp_path / name, ["a", "b"], rows=90) for name in ("first", "second"))
-    for path in second.iterdir():
+    for path in [*first.iterdir(), *second.iterdir()]:
         stored = dict(np.load(path))
         noisy = stored["features"] + 2 * np.random.default_rng(1).normal(size=(90, 8))
-        np.savez(path, features=noisy, labels=stored["labels"] + 10)
+        np.savez(path, features=noisy, labels=stored["labels"] + 10 * (path.parent == second))
     draws = list(collect(Calibration(dataset=(str(first), str(second)), draws=4)))
     table = evaluate(draws, tmp_path / "weights")
     assert set(table.collection) == {"first", "second"} and table.gain.mean() > 0

@@ -143,6 +143,18 @@ def test_no_prefix_of_the_queue_does_harm(kit):
         assert adapter.score(inputs[2], truth) > plain.score(inputs[2], truth) - 0.02
 
 
+def test_labels_that_a_good_classifier_predicts_change_almost_nothing(kit):
+    amazon = dict(np.load(kit / "features/office31-resnet50/amazon.npz"))
+    rows = np.random.default_rng(0).permutation(len(amazon["labels"]))
+    features, labels = amazon["features"][rows], amazon["labels"][rows]
+    inputs, truth = (features[300:], labels[300:], features[:300]), labels[:300]
+    plain = FlowAdapter(steps=40).fit(*inputs)
+    before = plain.predict(inputs[2])
+    agreeing = np.where(before == truth, answered(plain, 93, truth), "")
+    adapter = FlowAdapter(plain.classifier_, steps=40).fit(*inputs, agreeing)
+    assert np.mean(adapter.predict(inputs[2]) != before) < 0.02
+
+
 def test_ten_answers_settle_a_few_unknown_rows(shifted):
     source, labels, target, truth = shifted(classes=7, rows=210, shift=0.3)
     target += 0.5 * np.random.default_rng(0).normal(size=target.shape)

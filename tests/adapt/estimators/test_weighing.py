@@ -9,7 +9,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.neighbors import KNeighborsClassifier
 
 from adapt import FlowAdapter
-from adapt.labelling.candidates import weigh
+from adapt.labelling.candidates import mixed
 from adapt.labelling.config import LabellingConfig
 from adapt.labelling.copies import copy_groups
 from adapt.methods import load_adapter, save_adapter
@@ -52,7 +52,8 @@ def test_labels_that_fit_worse_than_any_seen_are_vetoed():
     weights = LabellingConfig().fitted()
     usual, vetoes = (weights.low + weights.high) / 2, torch.full((len(weights.low), 4), -30.0)
     strange = usual.index_copy(1, torch.tensor([1]), (2 * weights.low - usual)[:, 1:2])
-    mixes, _ = weigh(torch.stack([usual, strange]), vetoes.expand(2, -1, -1), weights, caution=-20)
+    odds = torch.full((2, len(usual)), 20.0)
+    mixes, _ = mixed(odds, torch.stack([usual, strange]), vetoes.expand(2, -1, -1), weights)
     torch.testing.assert_close(mixes.sum(1), torch.ones(2))
     assert mixes[0, 0] < 0.01 and mixes[1, 0] > 0.99
 
