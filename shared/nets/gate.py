@@ -63,7 +63,8 @@ def matte(photos: Tensor, gates: Tensor, radius: float) -> Tensor:
     looks = measured_appearance(photos, _SQUARE)
     fine = F.interpolate(gates, looks.shape[2:], mode="bilinear")
     traits = [log_contrast(looks)[:, :1] / _CONTRAST_TOLERANCE, colours(looks) / _COLOUR_TOLERANCE]
-    agreement = bilateral_mean(fine, torch.cat(traits, dim=1), radius * fine.shape[2] / gates.shape[2], 2)
+    reach, is_open = radius * fine.shape[2] / gates.shape[2], fine.amax((0, 1)) > 0
+    agreement = bilateral_mean(fine, torch.cat(traits, dim=1), reach, 2, is_open)
     return (2 * fine).clamp(max=1) * _ramp(agreement, *_AGREEMENT)
 
 

@@ -26,6 +26,8 @@ class RendererConfig:
     """The radius in tokens within which the gate follows the photo's outlines. At 0 it is only enlarged."""
     blurred: bool = False
     """Whether content is blurred first. DINOv2's tokens vary with their place, which would stripe a sky."""
+    levelling: bool = False
+    """Whether it can also take out a pattern that is wider than a token, such as stripes in a close-up."""
 
     @property
     def cell(self) -> int:
@@ -85,7 +87,7 @@ class Renderer(nn.Module):
         self.modulations = nn.ModuleList(nn.Conv2d(widths[0], fine, 1) for _, fine in steps)
         self.noises = nn.ModuleList(nn.Conv2d(NOISES, fine, 1, bias=False) for _, fine in steps)
         self.levels = nn.ModuleList(Residual(fine, 3) for _, fine in steps)
-        self.tones = nn.Conv2d(widths[1], 5, 1)
+        self.tones = nn.Conv2d(widths[1], 5 + config.levelling, 1)
         self.last = Doubling(widths[-1], 4, 3, 0.1)
         self.last.conv.padding_mode = "replicate"
         for layer in (self.first, *self.halvings):
@@ -97,10 +99,11 @@ class Renderer(nn.Module):
         self, photos: Tensor, codes: Tensor, moves: Tensor, backwards: Tensor, noise: Tensor
     ) -> Tensor:
         """`noise` is `gabor_noise`, and `backwards` is (B,)."""
+        gate, flags = self.gate(moves, backwards), backwards.view(-1, 1, 1, 1)
+        allowed = _resized(self.allowed(photos, gate), photos)
         skips = [self.first(2 * photos.contiguous(memory_format=torch.channels_last))]
         for halving in self.halvings:
             skips.append(halving(F.leaky_relu(skips[-1], 0.1)))
-        gate, flags = self.gate(moves, backwards), backwards.view(-1, 1, 1, 1)
         if self.config.blurred:
             codes, moves = (torch.cat([binomial(content(x)), appearance(x)], dim=1) for x in (codes, moves))
         wishes = [codes, moves * self.gate.scales[flags.long()], 4 * gate * flags, 4 * gate * ~flags]
@@ -118,10 +121,12 @@ class Renderer(nn.Module):
             maps.append(x)
         fine, coarse = self.last(F.leaky_relu(x, 0.1)).float(), _resized(self.tones(maps[0]).float(), photos)
         detail = photos - _resized(F.avg_pool2d(photos, self.config.cell // 2), photos)
-        change = fine[:, :3] + coarse[:, :3] - (2 * coarse[:, 4:]).tanh() * detail
+        change = fine[:, :3] + coarse[:, :3] - (2 * coarse[:, 4:5]).tanh() * detail
+        if self.config.levelling:
+            change = change - (2 * coarse[:, 5:]).tanh() * pattern(photos, allowed)
         # The gate is coarser than the pixels, and this follows the outline. A sigmoid could shut for good.
         outline = (1 + F.softsign(2 + 2 * (fine[:, 3:] + coarse[:, 3:4]))) / 2
-        return _resized(self.allowed(photos, gate), photos) * outline * change
+        return allowed * outline * change
 
     def swap_directions(self) -> None:
         for tensor in (self.codes.weight.data[:, -2:].transpose(0, 1), self.gate.metrics, self.gate.scales):
@@ -130,6 +135,13 @@ class Renderer(nn.Module):
     def allowed(self, photos: Tensor, gates: Tensor) -> Tensor:
         """How far each place may change, on the finest grid that this renderer knows it."""
         return matte(photos, gates, self.config.matte) if self.config.matte else gates
+
+
+def pattern(images: Tensor, weights: Tensor) -> Tensor:
+    """`images` less their mean over about 32 px, to which a pixel adds as much as its weight (B, 1, H, W)."""
+    weights = weights.float() + 0.01
+    sums = binomial(binomial(F.avg_pool2d(torch.cat([weights * images, weights], dim=1), 8)))
+    return images - _resized(sums[:, :-1] / sums[:, -1:], images)
 
 
 def binomial(maps: Tensor) -> Tensor:

@@ -18,12 +18,12 @@ from shared.nets.bilateral import bilateral_mean
 from shared.nets.codes import one_way
 from shared.nets.gate import Gate, matte
 from shared.nets.local_field import LocalField, LocalFieldConfig
-from shared.nets.renderer import NOISES, Renderer, RendererConfig
+from shared.nets.renderer import NOISES, Renderer, RendererConfig, pattern
 from translate.core.photos import Box
 from translate.domains import Origin
 from translate.model import Translator
 from translate.pipeline import train_translator
-from translate.scenes.anchors import Anchors
+from translate.scenes.anchors import Anchors, _pattern_left
 from translate.scenes.correspondence import find_moves
 from translate.scenes.critic import ConditionalHead
 from translate.scenes.crops import SceneCrops
@@ -82,6 +82,17 @@ def test_the_renderer_changes_nothing_far_from_a_move():
     change = renderer(photos, torch.randn_like(moves), moves, torch.zeros(4, dtype=torch.bool), noise)
     assert change[..., 16:32, 16:32].abs().mean() > 1e-3
     assert not change[..., 40:].any() and not change[:, :, 40:].any()
+
+
+def test_a_wide_pattern_is_measured_within_the_matte_and_costs_while_it_is_left():
+    stripes = (torch.arange(128) // 8 % 2 - 0.5).expand(1, 3, 128, 128)
+    inside = torch.zeros(1, 1, 128, 128)
+    inside[..., :64, :] = 1
+    photo, plain = (torch.where(inside > 0, coat, 1.0) for coat in (stripes, 0 * stripes))
+    assert (pattern(photo, inside) - stripes)[..., :64, 16:-16].abs().max() < 0.05
+    left = [_pattern_left(photo, result, inside, inside) for result in (photo, (photo + plain) / 2, plain)]
+    assert left == pytest.approx([0.5**5, 0.5**7, 0], rel=0.15, abs=1e-4)
+    assert _pattern_left(photo, photo, 0 * inside, inside) == 0
 
 
 def test_the_bilateral_mean_is_a_gaussian_kernels():

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from shared.nets.appearance import BANDS, appearance, log_contrast, measured_appearance
 from shared.nets.codes import COLOUR_SCALE, colours
+from shared.nets.renderer import pattern
 from translate.scenes.crops import SceneCrops
 
 _MOST_REACH = 2.0
@@ -29,7 +30,7 @@ class Anchors(nn.Module):
         return asked
 
     def forward(
-        self, photos: Tensor, results: Tensor, codes: Tensor, moves: Tensor, backwards: Tensor
+        self, photos: Tensor, results: Tensor, codes: Tensor, moves: Tensor, backwards: Tensor, matte: Tensor
     ) -> dict[str, Tensor]:
         asked = self.asked(codes, moves, backwards)
         measured = measured_appearance(results, photos.shape[2] // codes.shape[2])
@@ -41,6 +42,7 @@ class Anchors(nn.Module):
             "hue": colours(measured - asked).var(1, correction=0).mean(),
             "contrast": F.smooth_l1_loss(log_contrast(measured), log_contrast(asked), beta=0.3),
             "structure": _structure_lost(photos, results, kept),
+            "leftover": _pattern_left(photos, results, 1 - kept, matte),
         }
 
 
@@ -62,6 +64,13 @@ def _light_and_hue(codes: Tensor) -> Tensor:
     """Two parts that add up to the appearance, (B, 2, APPEARANCE, H, W). Light is brightness and contrast."""
     hue = F.pad(colours(codes) - colours(codes).mean(1, keepdim=True), (0, 0, 0, 0, BANDS, 0))
     return torch.stack([appearance(codes) - hue, hue], dim=1)
+
+
+def _pattern_left(before: Tensor, after: Tensor, weights: Tensor, matte: Tensor) -> Tensor:
+    """How much of the photo's bold pattern is still there, where `weights` ask for it to go."""
+    weights, matte = (F.interpolate(maps, before.shape[2:], mode="bilinear") for maps in (weights, matte))
+    old, new = (pattern(images.mean(1, keepdim=True), matte) for images in (before, after))
+    return (weights * matte * F.relu(old * new).square()).mean()
 
 
 def _structure_lost(before: Tensor, after: Tensor, weights: Tensor) -> Tensor:

@@ -1,6 +1,6 @@
 """Drawing a scene: the flow moves the codes of a reduced copy, and the renderer changes the photo."""
 
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
@@ -73,7 +73,7 @@ class SceneDrawing(Drawing):
             return F.interpolate(thumbnail(moves), photo.shape[2:], mode="bilinear")
         if not (strength := float(request.times[-1])):
             return torch.zeros(len(moves), *photo.shape[1:])
-        noise = gabor_noise(1, photo.shape[2], photo.shape[3], seeds.generator(request.seed, "grain"))
+        noise = _grain(request.seed, *photo.shape[2:])
         inputs = photo, codes, moves[-1:] / strength, torch.tensor([bool(request.model.backwards)]), noise
         with autocast(self.model.device, "fastest"):
             change = self.renderer(*(tensor.to(self.model.device) for tensor in inputs)).cpu()
@@ -82,6 +82,11 @@ class SceneDrawing(Drawing):
     def _require_renderer(self) -> None:
         if "renderer" not in self.run.finished():
             raise UserError(f"{self.run.folder} has no finished renderer; run its training command again.")
+
+
+@lru_cache(maxsize=4)
+def _grain(seed: int, height: int, width: int) -> Tensor:
+    return gabor_noise(1, height, width, seeds.generator(seed, "grain"))
 
 
 def working_grid(box: Box, grid: int) -> tuple[int, int]:

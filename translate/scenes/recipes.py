@@ -43,7 +43,7 @@ class SceneRecipe(Recipe):
     """The renderer's first steps, against small networks, whose gradients teach a new texture soonest."""
     renderer: RendererStage
     """The rest, against DINOv2, which is harder to fool."""
-    renderer_network: RendererConfig = RendererConfig(matte=3.0, blurred=True)
+    renderer_network: RendererConfig = RendererConfig(matte=3.0, blurred=True, levelling=True)
     noise: float = 0.7
     """The deviation of the noise that picks a look. At 1, looks vary as much as the target's do."""
 
@@ -71,7 +71,7 @@ _DEIT = FeatureNetwork("deit_tiny_patch16_224.fb_in1k", 112, (3, 7))
 _DINO = FeatureNetwork("vit_small_patch14_dinov2.lvd142m", 112, (2, 5, 8))
 _FLOW = Schedule(400, 12, 5e-3, (0.9, 0.99), 0.05, "plateau", 20, 1.0, 0.98, None, "fastest", "muon")
 _SKETCH = Schedule(600, 6, 3.5e-3, (0.5, 0.99), 0.0, "plateau", 20, 1.0, 0.98, None, "fastest", "muon")
-_RENDERER = replace(_SKETCH, steps=900, batch=4, rate=1.5e-3, warmup=50, average=0.99)
+_RENDERER = replace(_SKETCH, steps=1100, batch=4, rate=1.5e-3, warmup=50, average=0.99)
 
 CPU = SceneRecipe(
     size=256,

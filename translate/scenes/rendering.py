@@ -55,6 +55,8 @@ class RenderingConfig:
     """That of the distance in contrast, as a ratio, so that a faint pattern on a plain sky counts."""
     structure: float = 0.3
     """That of the loss of structure, as SSIM measures it. It is less where texture is to go."""
+    leftover: float = 30.0
+    """That of what remains of a pattern that is to go. Without it, wide stripes stay as white patches."""
     reach: float = 1.6
     """Content is asked to go this many moves, since averaged matches fall short."""
 
@@ -114,7 +116,8 @@ class Rendering(Task):
         (photos, codes, moves, backwards, noise, views, real, real_groups), config = batch, self.config
         results = photos + self.model(photos, codes, moves, backwards, noise)
         gates = self.gate(moves, backwards)
-        shares = F.adaptive_avg_pool2d(self.allowed(photos, gates), gates.shape[2:]).square()
+        matte = self.allowed(photos, gates)
+        shares = F.adaptive_avg_pool2d(matte, gates.shape[2:]).square()
         # A small subject's moves fall short, so its content and contrast are asked to make a large one.
         whole = moves / (1 - shares * (1 - self.gate.lengths(moves, backwards).clamp(self.gate.high, 1)))
         wanted = codes + config.reach * whole
@@ -124,7 +127,7 @@ class Rendering(Task):
         judged = [head(ours, groups, theirs, real_groups) for head, ours, theirs in maps]
         losses = {name: torch.stack([each[name] for each in judged]).mean() for name in judged[0]}
         losses |= self.anchors(
-            photos, results, codes, shares * joined(features(whole), colours(moves)), backwards
+            photos, results, codes, shares * joined(features(whole), colours(moves)), backwards, matte
         )
         unweighted = {"critic": losses.pop("critic"), "range": 4 * F.relu(results.abs() - 1).mean()}
         return unweighted | {name: getattr(config, name) * loss for name, loss in losses.items()}
