@@ -14,12 +14,14 @@ from skimage import data
 from adapt import AdaptedModel, Settings, apply, run_adaptation
 from adapt.settings import ApplySettings
 from adapt.watch.domains import Region, View, views_of
+from adapt.watch.storage import load_watch
 from evals.deployment.options import Watching
 from evals.deployment.samples import listed, shuffled
 from evals.deployment.watching import EMPTY, _with_classifier
 from shared.cli import main
 from shared.data.datasets.digits import digits_root
 from shared.data.inputs import read_domain
+from shared.runs.folder import Run
 
 FIXTURES = Path(__file__).parents[2] / "fixtures"
 
@@ -130,3 +132,10 @@ def test_bland_rows_in_the_middle_of_a_varied_domain_are_found_by_their_likeness
     assert (plain.compare(bland)[0] > 0).float().mean() < 0.3
     assert (exposed.compare(bland)[0] > 0).float().mean() > 0.8
     assert (exposed.compare(later)[0] > 0).float().mean() <= 0.02
+
+
+def test_a_watch_on_images_as_format_4_stored_it_keeps_its_scores():
+    folder, rows = FIXTURES / "watch-4", torch.linspace(-1, 3, 55).view(5, 11)
+    region = load_watch(Run(folder, "adapter", {})).target
+    excess = region.compare([View(rows[:, :4], rows[:, :0]), View(rows[:, 4:8], rows[:, 8:])])[0]
+    np.testing.assert_allclose(excess, np.loadtxt(folder / "expected.txt"), atol=1e-3)
