@@ -83,13 +83,12 @@ class FlowAdapter(Adapter):
     def candidates(self, data: FitData, known: Tensor) -> Candidates:
         source, target = data.source_sample, data.target_sample
         log_probs = data.scores.of(data.target, target.rows).log_softmax(1)
+        preferred = None
         if not data.source_free and data.scores is not getattr(self.classifier_, "scores_", None):
-            votes = torch.from_numpy(
-                self._predictions(data.target, target.rows, Identity())[:, None] == data.names
-            )
-            log_probs = (log_probs.amax(1, keepdim=True) + 1).where(votes, log_probs)  # The user's own leads.
+            own = self._predictions(data.target, target.rows, Identity())
+            preferred = torch.from_numpy(own[:, None] == data.names)
         rows = None if data.source_free else (source.points, source.labels)
-        return Candidates.of(data.statistics, rows, target.points, log_probs, known, self.config)
+        return Candidates.of(data.statistics, rows, target.points, log_probs, known, self.config, preferred)
 
     def _flow(self, data: FitData, pseudo: PseudoLabels) -> ClassFlow:
         source = data.source_sample

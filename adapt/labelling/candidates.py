@@ -53,11 +53,16 @@ class Candidates:
         log_probs: Tensor,
         known: Tensor,
         config: LabellingConfig,
+        preferred: Tensor | None = None,
     ) -> Self:
         """`rows` are the source's points and labels, if there is a source, and `log_probs` its classifier's.
 
-        Only the `known` rows of `target` (n, k) steer the labels. The others get them too.
+        Only the `known` rows of `target` (n, k) steer the labels. The others get them too. A user's own classifier
+        marks its `preferred` classes (n, classes), which then lead.
         """
+        sureness = evidence.sureness(log_probs[known])
+        if preferred is not None:
+            log_probs = (log_probs.amax(1, keepdim=True) + 1).where(preferred, log_probs)
         points, votes, count = target[known], log_probs[known], int(known.sum())
         if rows is None:  # The class means are only stand-ins, so the classifier counts for more.
             config = replace(config, classifier_weight=(config.classifier_weight[1],) * 2)
@@ -80,7 +85,9 @@ class Candidates:
             ]
         ).repeat(len(CANDIDATES) - 1, 1)
         vetoes[[0, 1, 4], 3] = -30  # Only a prior that is estimated from the raw votes needs that signal.
-        measures = evidence.measures(source, points, votes, labels, signal, source_free=rows is None)
+        measures = evidence.measures(
+            source, points, votes, labels, signal, sureness, source_free=rows is None
+        )
         return cls(probabilities, measures, vetoes, (trained[0], trained[1]))
 
     def weigh(self, weights: Weights, caution: float) -> tuple[Tensor, Tensor]:

@@ -29,6 +29,7 @@ def measures(
     log_probs: Tensor,
     labels: Tensor,
     signal: float,
+    sureness: tuple[float, float],
     source_free: bool,
 ) -> Tensor:
     """What speaks for each of the candidates' `labels` (6, n) but the first, which are the classifier's."""
@@ -61,7 +62,6 @@ def measures(
         (even / even[0]).log(),
         (changed.sum(1).sqrt() / count),  # how far luck alone could swing the accuracy
     ]
-    lead, centred_lead = (TINY - each.topk(2).values.diff().mean().item() for each in (logits, centred))
     of_target = [
         # If a class is favoured because it is common, the other rows are a tail below it.
         (leaning * skews).mean().item() / (centred.square().mean().sqrt().item() + TINY),
@@ -69,13 +69,18 @@ def measures(
         math.log(count / classes),
         math.log(classes),
         float(source_free),
-        math.log(lead),  # of the classifier's first class over its second
-        math.log(centred_lead / lead),
+        *sureness,
         1.0,
     ]
     return torch.cat(
         [torch.stack(of_candidate, 1)[1:], torch.tensor(of_target).expand(len(labels) - 1, -1)], 1
     )
+
+
+def sureness(logits: Tensor) -> tuple[float, float]:
+    """The logs of the first class's mean lead over the second, and of the share that centring leaves."""
+    lead, centred = (TINY - x.topk(2).values.diff().mean().item() for x in (logits, logits - logits.mean(0)))
+    return math.log(lead), math.log(centred / lead)
 
 
 def evenness(labels: Tensor, classes: int) -> float:

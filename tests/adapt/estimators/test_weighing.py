@@ -87,6 +87,16 @@ def test_your_own_probabilities_stay_if_nothing_moves(shifted, tmp_path):
     assert adapter.confidence(later).mean() > mine.predict_proba(later).max(1).mean()
 
 
+def test_your_own_classifier_does_not_look_surer_for_leading_the_candidates(shifted):
+    source, labels, target, _ = shifted()
+    found = []
+    for adapter in (FlowAdapter(), FlowAdapter(KNeighborsClassifier().fit(source, labels))):
+        data = adapter.prepare(source, labels, target)
+        found.append(adapter.candidates(data, torch.ones(len(target), dtype=torch.bool)))
+    assert (data.names[found[1].probabilities[0].argmax(1)] == adapter.classifier_.predict(target)).all()
+    torch.testing.assert_close(found[0].measures[:, -3:], found[1].measures[:, -3:])
+
+
 def test_a_classifier_that_ignores_the_move(shifted):
     source, labels, target, _ = shifted()
 
