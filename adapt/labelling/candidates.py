@@ -57,8 +57,8 @@ class Candidates:
     ) -> Self:
         """`rows` are the source's points and labels, if there is a source, and `log_probs` its classifier's.
 
-        Only the `known` rows of `target` (n, k) steer the labels. The others get them too. A user's own classifier
-        marks its `preferred` classes (n, classes), which then lead.
+        Only the `known` rows of `target` (n, k) steer the labels. The others get them too.
+        A user's own classifier marks its `preferred` classes (n, classes), which then lead.
         """
         sureness = evidence.sureness(log_probs[known])
         if preferred is not None:
